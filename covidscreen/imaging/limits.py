@@ -1,0 +1,27 @@
+"""Sizes above what scanners produce, checked before anything is decoded."""
+
+from covidscreen.errors import ImageError
+
+MAX_FILE_BYTES = 2**31
+MAX_PIXELS = 80_000_000
+MAX_FRAMES = 4096
+MAX_TOTAL_PIXELS = 2**30
+
+
+def check_file_size(size: int) -> None:
+    if size == 0:
+        raise ImageError("the file is empty")
+    _check(size, MAX_FILE_BYTES, "bytes")
+
+
+def check_dimensions(rows: int, columns: int, frames: int) -> None:
+    if min(rows, columns, frames) < 1:
+        raise ImageError(f"the header gives {frames} frames of {rows} x {columns} pixels")
+    _check(rows * columns, MAX_PIXELS, "pixels a frame")
+    _check(frames, MAX_FRAMES, "frames")
+    _check(rows * columns * frames, MAX_TOTAL_PIXELS, "pixels in all")
+
+
+def _check(count: int, limit: int, unit: str) -> None:
+    if count > limit:
+        raise ImageError(f"too large: {count:,} {unit}, and the limit is {limit:,}")
