@@ -1,0 +1,127 @@
+"""Which row holds the headings, which column holds what, and how rows will be matched."""
+
+import re
+from collections.abc import Sequence
+from typing import Literal
+
+from covidscreen.errors import LabelError
+from covidscreen.labels.text import fold, listing
+from covidscreen.options.labels import LabelRules
+
+MatchedBy = Literal["path", "study", "accession", "patient and date", "folder"]
+
+_SPECIMEN_DATES = (
+    "collectiondate collectiondatetime datecollected collected collectedon collectedat "
+    "specimendate specimencollectiondate sampledate swabdate testdate dateoftest pcrdate"
+)
+# For each role, groups of headings, the likeliest group first.
+_HEADINGS = {
+    "label": (
+        "label",
+        "class finding diagnosis result testresult pcr pcrresult rtpcr rtpcrresult",
+    ),
+    "path": ("path", "filepath imagepath", "filename file imagename imagefile", "image imageid"),
+    "study": ("studyinstanceuid studyuid",),
+    "accession": ("accession accessionnumber accessionno",),
+    "patient": ("patientid patientnumber patientno mrn medicalrecordnumber", "patient subjectid"),
+    "date": (_SPECIMEN_DATES, "date", "resultdate"),
+    "source": ("source",),
+    "split": ("split",),
+    "view": ("view", "viewposition", "projection"),
+    "sex": ("sex", "patientsex", "gender"),
+    "age": ("age", "patientage", "ageyears"),
+    "scanner": ("scanner",),
+}
+DESCRIPTIVE = ("patient", "source", "split", "view", "sex", "age", "scanner")
+
+
+def _plain(heading: str) -> str:
+    return re.sub(r"\W+", "", fold(heading))
+
+
+def _named(rules: LabelRules, role: str) -> str | None:
+    return getattr(rules, f"{role}_column", None)
+
+
+class Headings:
+    """One row of a table, taken as its headings."""
+
+    def __init__(self, cells: Sequence[str], name: str, rules: LabelRules) -> None:
+        self.cells, self.name, self.rules = cells, name, rules
+        self._plain = [_plain(cell) for cell in cells]
+
+    def likelihood(self) -> tuple[bool, int, int]:
+        """Sorts the real headings above titles, notes and data."""
+        roles = [role for role in _HEADINGS if self._candidates(role)]
+        return "label" in roles, len(roles), sum(map(bool, self.cells))
+
+    def layout(self) -> tuple[MatchedBy, dict[str, int]]:
+        """How rows match files, and the position of each column that will be read."""
+        positions = {"label": self._required("label")}
+        matched_by = self._matched_by()
+        if matched_by == "patient and date":
+            positions |= {"key": self._required("patient"), "date": self._required("date")}
+        else:
+            positions["key"] = self._required(matched_by)
+        for role in DESCRIPTIVE:
+            if _named(self.rules, role) or self._candidates(role):
+                positions[role] = self._required(role)
+        return matched_by, positions
+
+    def position(self, heading: str) -> int:
+        """Where the column that the user named is."""
+        found = self._called(heading)
+        if len(found) != 1:
+            count = f"{len(found)} columns" if found else "no column"
+            raise self._error(f"has {count} called {heading!r}.")
+        return found[0]
+
+    def _matched_by(self) -> MatchedBy:
+        keys: dict[str, MatchedBy] = {
+            "path": "path",
+            "study": "study",
+            "accession": "accession",
+            "date": "patient and date",
+        }
+        if named := [role for role in keys if _named(self.rules, role)]:
+            return keys[named[0]]
+        found = [role for role in keys if self._candidates(role)]
+        if not found:
+            raise self._error(
+                "has no column to match images by. Give --path-column, --study-column, "
+                "--accession-column, or --patient-column with --date-column."
+            )
+        if found[0] == "accession" and self._candidates("patient") and self._among(_SPECIMEN_DATES):
+            raise self._error(
+                "has accession numbers, which may be the laboratory's own. Give --date-column to "
+                "match by patient and date, or --accession-column if they are the images'."
+            )
+        return keys[found[0]]
+
+    def _required(self, role: str) -> int:
+        if heading := _named(self.rules, role):
+            return self.position(heading)
+        found = self._candidates(role)
+        if len(found) == 1:
+            return found[0]
+        count = f"{len(found)} possible {role} columns" if found else f"no {role} column"
+        has_option = f"{role}_column" in LabelRules.model_fields
+        advice = f"Name it with --{role}-column." if has_option else "Remove one."
+        raise self._error(f"has {count}. {advice}")
+
+    def _candidates(self, role: str) -> list[int]:
+        if heading := _named(self.rules, role):
+            return self._called(heading)
+        return next(filter(None, map(self._among, _HEADINGS[role])), [])
+
+    def _among(self, group: str) -> list[int]:
+        usual = group.split()
+        return [index for index, heading in enumerate(self._plain) if heading in usual]
+
+    def _called(self, heading: str) -> list[int]:
+        exact = [index for index, cell in enumerate(self.cells) if cell == heading]
+        return exact or self._among(_plain(heading))
+
+    def _error(self, problem: str) -> LabelError:
+        columns = listing([repr(cell) for cell in self.cells if cell])
+        return LabelError(f"{self.name} {problem}", f"Its columns are:\n{columns}")

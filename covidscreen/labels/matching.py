@@ -1,0 +1,93 @@
+"""Pairing rows with targets: a file, a folder, a study, or one patient's day of imaging."""
+
+from dataclasses import dataclass
+
+import polars as pl
+
+from covidscreen.errors import LabelError
+from covidscreen.labels.classes import COVID
+from covidscreen.labels.paths import find_files
+from covidscreen.labels.table import LabelTable
+from covidscreen.labels.text import list_cells
+
+FOLDER = pl.col("path").str.extract(r"^([^/]+)/")
+HEADER_COLUMNS = {"study": "study_uid", "accession": "accession"}
+
+
+@dataclass(frozen=True)
+class Matches:
+    """Rows and files meet at a target, so a study's rows never multiply by its slices."""
+
+    pairs: pl.DataFrame  # row, target, and whether the row `decides` the target's label
+    files: pl.DataFrame  # target, path
+    reason: pl.Expr  # why a row that is in no pair is in none
+
+
+def match(table: LabelTable, rows: pl.DataFrame, files: pl.DataFrame, window: int) -> Matches:
+    """`rows` are the table's, with patients under their pseudonyms."""
+    if table.matched_by == "path":
+        return _by_path(rows, files)
+    if table.matched_by == "folder":
+        return _by_key(rows, files.select("path", target=FOLDER), "no such folder")
+    if table.matched_by == "patient and date":
+        return _by_test(table.name, rows, files, window)
+    key = pl.col(HEADER_COLUMNS[table.matched_by]).cast(pl.String).str.strip_chars()
+    targets = files.select("path", "patient", target=key)
+    owners = targets.select("patient", key="target").unique()
+    _refuse_strangers(table.name, rows.select("row", "key").join(owners, on="key"))
+    return _by_key(rows, targets.drop("patient"), "no such study in the archive")
+
+
+def _by_key(rows: pl.DataFrame, targets: pl.DataFrame, reason: str) -> Matches:
+    pairs = rows.select("row", target="key", decides=True).join(targets, on="target", how="semi")
+    return Matches(pairs, targets, pl.lit(reason))
+
+
+def _by_path(rows: pl.DataFrame, files: pl.DataFrame) -> Matches:
+    found = find_files(rows, files["path"])
+    return Matches(
+        found.filter(pl.col("files") == 1).select("row", target="path", decides=True),
+        files.select("path", target="path"),
+        pl.when(_among(found))
+        .then(pl.lit("several files have this name"))
+        .otherwise(pl.lit("no such file in the archive")),
+    )
+
+
+def _by_test(name: str, rows: pl.DataFrame, files: pl.DataFrame, window: int) -> Matches:
+    """Any positive test in the window decides, as RT-PCR misses cases. Else the nearest does."""
+    files = files.with_columns(pl.col("patient_number").cast(pl.String))
+    targets = files.with_columns(target=pl.format("{} {}", "patient_number", "study_date"))
+    visits = targets.select("target", "patient_number", "patient", "study_date").unique()
+    tests = rows.select("row", "key", "label", "date", patient_number="patient")
+    known = tests.join(visits, on="patient_number")
+    gap = (pl.col("date") - pl.col("study_date")).dt.total_days().abs()
+    near = known.filter(gap <= window)
+    # The lab's ID has no issuer, so a namesake imaged on any day may be the one who was tested.
+    _refuse_strangers(name, known.join(near, on="row", how="semi"))
+    rank = pl.when(pl.col("label") == COVID).then(gap).otherwise(gap + window + 1)
+    return Matches(
+        near.select("row", "target", decides=rank == rank.min().over("target")),
+        targets.select("target", "path"),
+        pl.when(pl.col("date").is_null())
+        .then(pl.lit("no test date"))
+        .when(_among(known.drop_nulls("study_date")))
+        .then(pl.lit(f"no study within {window} days of the test"))
+        .when(_among(known))
+        .then(pl.lit("the patient's studies have no date"))
+        .otherwise(pl.lit("no such patient in the archive")),
+    )
+
+
+def _among(rows: pl.DataFrame) -> pl.Expr:
+    return pl.col("row").is_in(rows["row"].implode())
+
+
+def _refuse_strangers(name: str, pairs: pl.DataFrame) -> None:
+    shared = pairs.filter(pl.col("patient").drop_nulls().n_unique().over("row") > 1)
+    if shared.height:
+        raise LabelError(
+            f"{name} has IDs that the archive holds for more than one patient. "
+            "Match by path or Study Instance UID, or use one site's images at a time.",
+            list_cells(shared.sort("row"), "key"),
+        )
