@@ -15,6 +15,7 @@ from covidscreen.errors import RecipeError
 
 Floats = NDArray[np.floating[Any]]
 Integers = NDArray[np.integer[Any]]
+Mask = NDArray[np.bool_]
 
 FLOAT_TYPES = (np.float64, np.float32)
 
@@ -42,7 +43,7 @@ class Classifier(ClassifierMixin, BaseEstimator):
 
 
 def validate_training_data(
-    estimator: BaseEstimator, X: ArrayLike, y: ArrayLike
+    estimator: BaseEstimator, X: ArrayLike, y: ArrayLike | None
 ) -> tuple[Floats, Integers, NDArray[Any]]:
     """The features, the labels numbered from 0, and the classes."""
     features, y = validate_data(estimator, X, y, dtype=FLOAT_TYPES)
@@ -73,3 +74,12 @@ def split_blocks(X: Floats, blocks: Sequence[int] | None) -> list[Floats]:
 def normalise_scores(scores: Floats) -> Floats:
     """The softmax of each row, in double precision so that confident rows stay distinct."""
     return np.asarray(softmax(scores.astype(np.float64), axis=1))
+
+
+def binary_probabilities(log_odds: Floats) -> Floats:
+    return normalise_scores(np.column_stack([np.zeros_like(log_odds), log_odds]))
+
+
+def decision_probabilities(decisions: Floats) -> Floats:
+    """Squashes a scikit-learn decision function, which has one column only for two classes."""
+    return binary_probabilities(decisions) if decisions.ndim == 1 else normalise_scores(decisions)

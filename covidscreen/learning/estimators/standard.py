@@ -1,0 +1,69 @@
+"""scikit-learn's own classifiers, with the scaling and defaults that the recipes need."""
+
+import numpy as np
+from sklearn.ensemble import RandomForestClassifier
+from sklearn.linear_model import LogisticRegression
+from sklearn.neighbors import KNeighborsClassifier
+from sklearn.preprocessing import StandardScaler
+
+from covidscreen.errors import RecipeError
+from covidscreen.learning.estimators.base import (
+    Classifier,
+    Floats,
+    Integers,
+    decision_probabilities,
+)
+
+
+class Logistic(Classifier):
+    """Standardises, then fits logistic regression with the penalty |w|^2 / 2C."""
+
+    def __init__(self, C: float = 1.0) -> None:
+        self.C = C
+
+    def _fit(self, X: Floats, y: Integers) -> None:
+        self.scaler_ = StandardScaler().fit(X)
+        self.model_ = LogisticRegression(C=self.C, max_iter=20_000)
+        self.model_.fit(self.scaler_.transform(X), y)
+
+    def _probabilities(self, X: Floats) -> Floats:
+        return decision_probabilities(self.model_.decision_function(self.scaler_.transform(X)))
+
+
+class RandomForest(Classifier):
+    """Weka's forest: entropy splits, each among floor(log2(features)) + 1 features."""
+
+    def __init__(self, trees: int = 100, random_state: int = 0) -> None:
+        self.trees = trees
+        self.random_state = random_state
+
+    def _fit(self, X: Floats, y: Integers) -> None:
+        self.model_ = RandomForestClassifier(
+            self.trees,
+            criterion="entropy",
+            max_features=X.shape[1].bit_length(),
+            random_state=self.random_state,
+        ).fit(X, y)
+
+    def _probabilities(self, X: Floats) -> Floats:
+        return np.asarray(self.model_.predict_proba(X))
+
+
+class NearestNeighbors(Classifier):
+    """Standardises, then takes the vote of the nearest training rows."""
+
+    def __init__(self, neighbors: int = 5) -> None:
+        self.neighbors = neighbors
+
+    def _fit(self, X: Floats, y: Integers) -> None:
+        if self.neighbors > len(X):
+            raise RecipeError(
+                f"The classifier 'knn' has neighbors = {self.neighbors}, but only {len(X)} "
+                "training images."
+            )
+        self.scaler_ = StandardScaler().fit(X)
+        self.model_ = KNeighborsClassifier(self.neighbors, algorithm="brute")
+        self.model_.fit(self.scaler_.transform(X), y)
+
+    def _probabilities(self, X: Floats) -> Floats:
+        return np.asarray(self.model_.predict_proba(self.scaler_.transform(X)))
