@@ -1,0 +1,1 @@
+"""Backbones, inference engines, the shard job and the Zarr store."""

@@ -1,0 +1,31 @@
+"""Each job's parameters, defined once for the command line, the Prefect UI and Python.
+
+Nothing heavy is imported here, so that `--help` is quick.
+"""
+
+from covidscreen.options.common import ArchiveOptions, ClusterOptions, Modality, WorkspaceOptions
+from covidscreen.options.jobs import (
+    DemoOptions,
+    EvaluateOptions,
+    ExtractOptions,
+    LabelledOptions,
+    ScreenOptions,
+    TrainOptions,
+    TuneOptions,
+    ValidateOptions,
+)
+
+__all__ = [
+    "ArchiveOptions",
+    "ClusterOptions",
+    "DemoOptions",
+    "EvaluateOptions",
+    "ExtractOptions",
+    "LabelledOptions",
+    "Modality",
+    "ScreenOptions",
+    "TrainOptions",
+    "TuneOptions",
+    "ValidateOptions",
+    "WorkspaceOptions",
+]

@@ -1,0 +1,171 @@
+"""Feed tasks to workers a bounded number at a time, and outlive the workers' deaths."""
+
+import time
+import uuid
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import ExitStack
+from functools import partial
+from itertools import chain
+from queue import Empty, SimpleQueue
+from typing import Any, Generic, NamedTuple, TypeVar
+
+from distributed import Client, Future, KilledWorker
+
+from covidscreen.cluster.start import choose_cluster, connect
+from covidscreen.errors import ClusterError
+from covidscreen.options import ClusterOptions
+from covidscreen.progress import Observer
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+_TASKS_FOR_A_SLOT = 2
+_TRIES_ALONE = 3
+_DEATHS_IN_A_ROW_FOR_A_TASK = 6
+_POLL_SECONDS = 1.0
+_SCHEDULER_LOST = "The Dask scheduler went away. Finished work is kept."
+_WORKERS_KEEP_DYING = (
+    "Workers keep dying, most often for lack of memory. Finished work is kept; run again with "
+    "fewer --workers, or look at the workers' logs."
+)
+
+
+class Isolation(NamedTuple, Generic[Item, Result]):
+    """How to find, and what to do with, the part of a task that kills its worker."""
+
+    split: Callable[[Item], Sequence[Item]]
+    blame: Callable[[Item], Result]
+
+
+class Cluster:
+    """Workers that start when first needed, so a run with nothing to do pays for none."""
+
+    def __init__(self, options: ClusterOptions, observer: Observer) -> None:
+        self._kind = choose_cluster(options.cluster)
+        self._options = options
+        self._observer = observer
+        self._stack = ExitStack()
+        self._client: Client | None = None
+
+    def close(self) -> None:
+        self._client = None
+        self._stack.close()
+
+    @property
+    def client(self) -> Client:
+        if self._client is None:
+            self._client, description = connect(self._kind, self._options, self._stack)
+            self._observer.say(f"Running on {description}.")
+        return self._client
+
+    def slots(self) -> int:
+        """How many tasks can run at once. Waits for the first worker."""
+        deadline = time.monotonic() + self._options.wait
+        if not (slots := self._count_slots()) and self._kind not in ("cpu", "cuda"):
+            self._observer.say(f"Waiting up to {self._options.wait:g} s for workers.")
+        while not slots:
+            if time.monotonic() > deadline:
+                raise ClusterError(
+                    f"No worker joined in {self._options.wait:g} s. Finished work is kept; start "
+                    "workers and run the same command again."
+                )
+            time.sleep(0.1)
+            slots = self._count_slots()
+        return slots
+
+    def _count_slots(self) -> int:
+        client = self.client
+        if client.status != "running":
+            raise ClusterError(_SCHEDULER_LOST)
+        try:
+            return sum(client.nthreads().values())
+        except OSError:
+            raise ClusterError(_SCHEDULER_LOST) from None
+
+    def map(
+        self, activity: str, task: Callable[[Item], Result], items: Sequence[Item]
+    ) -> list[Result]:
+        """`task(item)` for each item, in order."""
+        results: dict[int, Result] = {}
+        if items:
+            self._observer.progress(activity, 0, len(items))
+        for (index, _), result in self.run(partial(_unnumbered, task), enumerate(items)):
+            results[index] = result
+            self._observer.progress(activity, len(results), len(items))
+        return [results[index] for index in range(len(items))]
+
+    def run(
+        self,
+        task: Callable[[Item], Result],
+        items: Iterable[Item],
+        isolation: Isolation[Item, Result] | None = None,
+    ) -> Iterator[tuple[Item, Result]]:
+        """Yield each item with its result, as they finish. Tasks must be safe to run twice."""
+        remaining = iter(items)
+        if (first := next(remaining, None)) is None:
+            return
+        suspects: list[Item] = []
+        yield from self._stream(task, chain([first], remaining), isolation, suspects)
+        for suspect in suspects:
+            yield suspect, self._alone(task, suspect, isolation)
+
+    def _stream(
+        self,
+        task: Callable[[Item], Result],
+        items: Iterator[Item],
+        isolation: Isolation[Item, Result] | None,
+        suspects: list[Item],
+    ) -> Iterator[tuple[Item, Result]]:
+        again: deque[Item] = deque()
+        running: dict[Future[Any], Item] = {}
+        finished: SimpleQueue[Future[Any]] = SimpleQueue()
+        deaths = 0
+        try:
+            while True:
+                limit = _TASKS_FOR_A_SLOT * self.slots()
+                while len(running) < limit:
+                    if (item := again.popleft() if again else next(items, None)) is None:
+                        break
+                    running[self._submit(partial(task, item), finished)] = item
+                if not running:
+                    return
+                try:
+                    future = finished.get(timeout=_POLL_SECONDS)
+                except Empty:
+                    continue
+                item = running.pop(future)
+                if future.cancelled():
+                    raise ClusterError(_SCHEDULER_LOST)
+                if not isinstance(future.exception(), KilledWorker):
+                    deaths = 0
+                    yield item, future.result()
+                elif (deaths := deaths + 1) > _DEATHS_IN_A_ROW_FOR_A_TASK * max(limit, 8):
+                    raise ClusterError(_WORKERS_KEEP_DYING)
+                else:
+                    parts = isolation.split(item) if isolation else [item]
+                    (again if len(parts) > 1 else suspects).extend(parts)
+        finally:
+            for future in running:
+                future.release()
+
+    def _alone(
+        self, task: Callable[[Item], Result], item: Item, isolation: Isolation[Item, Result] | None
+    ) -> Result:
+        """A death also fails innocent tasks on that worker, so blame needs a run alone."""
+        for _ in range(_TRIES_ALONE):
+            for _, result in self._stream(task, iter([item]), None, []):
+                return result
+        if isolation is None:
+            raise ClusterError(_WORKERS_KEEP_DYING)
+        return isolation.blame(item)
+
+    def _submit(self, call: Callable[[], Any], finished: SimpleQueue[Future[Any]]) -> Future[Any]:
+        # One closed call, so that Dask neither hashes nor searches the arguments.
+        future: Future[Any] = self.client.submit(call, key=f"covidscreen-{uuid.uuid4().hex}")
+        future.add_done_callback(finished.put)
+        return future
+
+
+def _unnumbered(task: Callable[[Item], Result], numbered: tuple[int, Item]) -> Result:
+    return task(numbered[1])

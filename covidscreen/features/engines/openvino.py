@@ -1,0 +1,129 @@
+"""The CPU engine: OpenVINO, in bfloat16 where the processor has it."""
+
+import os
+import sys
+import warnings
+from collections.abc import Callable
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import platformdirs
+import xxhash
+from numpy.typing import NDArray
+
+from covidscreen.errors import StorageError
+from covidscreen.features.backbone import Backbone
+from covidscreen.features.engines.base import Features, Pending, Pixels
+from covidscreen.storage.local import LocalStorage
+
+# Importing openvino reports usage unless this package fails to import.
+sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]
+import openvino
+
+_EXPORT_VERSION = 1
+# A fixed batch makes an image's features independent of the images beside it.
+_BATCH_FOR_A_THREAD = 4
+_FILES = ("trunk.xml", "trunk.bin", "head.xml", "head.bin")
+
+
+class OpenVinoEngine:
+    def __init__(self, backbone: Backbone, weights: Callable[[], bytes], threads: int) -> None:
+        self.batch_size = _BATCH_FOR_A_THREAD * min(threads, 8)
+        trunk_xml, trunk_bin, head_xml, head_bin = _cached_export(backbone, weights)
+        precision = "bf16" if has_bfloat16() else "f32"
+        self.name = f"openvino-{precision}"
+        shape = [backbone.size, backbone.size]
+        self._trunk = self._compile(trunk_xml, trunk_bin, shape, precision, threads)
+        shape = list(self._trunk.get_output_tensor().shape)[1:]
+        self._head = self._compile(head_xml, head_bin, shape, "f32", threads)
+
+    def submit(self, pixels: Pixels) -> Pending:
+        features = self._run(pixels, self._trunk, self._head)
+        return lambda: features
+
+    def maps(self, pixels: Pixels) -> Features:
+        return self._run(pixels, self._trunk)
+
+    def pool(self, maps: Features) -> Features:
+        return self._run(maps, self._head)
+
+    def _run(self, inputs: NDArray[Any], *requests: Any) -> Features:
+        outputs = []
+        for start in range(0, len(inputs), self.batch_size):
+            batch = inputs[start : start + self.batch_size]
+            values = np.resize(batch, (self.batch_size, *batch.shape[1:]))
+            for request in requests:
+                values = request.infer(values, share_inputs=True, share_outputs=True)[0]
+            outputs.append(values[: len(batch)].copy())
+        return np.concatenate(outputs)
+
+    def _compile(
+        self, xml: bytes, weights: bytes, shape: list[int], precision: str, threads: int
+    ) -> Any:
+        model = _core().read_model(xml, weights)
+        model.reshape([self.batch_size, *shape])
+        settings = {
+            "INFERENCE_NUM_THREADS": threads,
+            "INFERENCE_PRECISION_HINT": precision,
+            "NUM_STREAMS": 1,
+            # Each worker would pin itself to the same first core.
+            "ENABLE_CPU_PINNING": False,
+        }
+        return _core().compile_model(model, "CPU", settings).create_infer_request()
+
+
+@cache
+def _core() -> Any:
+    return openvino.Core()
+
+
+def has_bfloat16() -> bool:
+    return "BF16" in _core().get_property("CPU", "OPTIMIZATION_CAPABILITIES")
+
+
+def _cached_export(backbone: Backbone, weights: Callable[[], bytes]) -> list[bytes]:
+    """With the export at hand, a worker never imports torch."""
+    root = os.environ.get("COVIDSCREEN_CACHE") or platformdirs.user_cache_dir("covidscreen")
+    storage = LocalStorage(Path(root))
+    folder = f"openvino-{openvino.get_version().partition('-')[0]}-{_EXPORT_VERSION}/{backbone.key}"
+    try:
+        *files, checksum = storage.get_many(f"{folder}/{name}" for name in (*_FILES, "checksum"))
+        present = [file for file in files if file is not None]
+        if checksum == _checksum(present):
+            return present
+    except StorageError:
+        pass  # A cache that cannot be used costs seconds, and must not stop a scan.
+    exported = _export(backbone, weights())
+    try:
+        for name, data in zip((*_FILES, "checksum"), (*exported, _checksum(exported)), strict=True):
+            storage.write(f"{folder}/{name}", data)
+    except StorageError as error:
+        warnings.warn(f"{error.summary} Set COVIDSCREEN_CACHE.", stacklevel=1)
+    return exported
+
+
+def _checksum(files: list[bytes]) -> bytes:
+    return b"".join(xxhash.xxh3_128_digest(file) for file in files)
+
+
+def _export(backbone: Backbone, weights: bytes) -> list[bytes]:
+    import tempfile
+
+    import torch
+
+    from covidscreen.features.networks import load_network
+
+    network = load_network(backbone, weights)
+    pixels = torch.zeros(2, backbone.size, backbone.size, dtype=torch.uint8)
+    with tempfile.TemporaryDirectory() as folder, torch.no_grad(), warnings.catch_warnings():
+        # The converter traces with torch.jit, which warns of its own deprecation.
+        warnings.simplefilter("ignore")
+        examples = {"trunk": pixels, "head": network.trunk(pixels)}
+        for name, example in examples.items():
+            model = openvino.convert_model(
+                getattr(network, name), example_input=example, input=[[-1, *example.shape[1:]]]
+            )
+            openvino.save_model(model, Path(folder, f"{name}.xml"), compress_to_fp16=False)
+        return [Path(folder, name).read_bytes() for name in _FILES]

@@ -1,0 +1,148 @@
+"""Features in Zarr: one array for each shard and space, made visible by a row in an index."""
+
+import uuid
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+import polars as pl
+import zarr
+from numpy.typing import NDArray
+from zarr.codecs import Crc32cCodec
+from zarr.core.buffer.cpu import Buffer
+from zarr.storage import MemoryStore
+
+from covidscreen.errors import DamagedFeaturesError
+from covidscreen.features.backbone import Space
+from covidscreen.storage import Storage
+from covidscreen.storage.ledger import Ledger, Schema
+
+# A row with no content withdraws its whole block.
+_INDEX: Schema = {
+    "content": pl.String,
+    "head": pl.UInt64,
+    "block": pl.Categorical,
+    "row": pl.UInt32,
+}
+_METADATA = "zarr.json"
+
+
+@dataclass(frozen=True)
+class Rows:
+    """Where the values of some frames lie. It is small, so it travels instead of them."""
+
+    space: Space
+    blocks: tuple[str, ...]
+    block: NDArray[np.intp]
+    row: NDArray[np.intp]
+
+    def __getitem__(self, frames: NDArray[Any] | slice) -> Self:
+        used, block = np.unique(self.block[frames], return_inverse=True)
+        return type(self)(self.space, tuple(self.blocks[i] for i in used), block, self.row[frames])
+
+    def __len__(self) -> int:
+        return len(self.row)
+
+
+@dataclass(frozen=True)
+class FeatureStore:
+    storage: Storage
+
+    def write(self, space: Space, files: pl.DataFrame, values: NDArray[Any], engine: str) -> None:
+        """Store the frames of `files` (content, head, frames), which `values` holds in order."""
+        block = uuid.uuid4().hex
+        objects: dict[str, Any] = {}
+        # Pixels are floats too, so that a missing chunk reads as NaN and not as black.
+        array = zarr.create_array(
+            MemoryStore(objects),
+            shape=values.shape,
+            chunks=values.shape,
+            dtype="float32" if space.backbone else "float16",
+            fill_value=np.nan,
+            compressors=Crc32cCodec(),
+            attributes={"space": space.model_dump(mode="json"), "engine": engine},
+        )
+        array[...] = values
+        folder = self._block_folder(space, block)
+        self.storage.write_many({f"{folder}/{k}": v.to_bytes() for k, v in objects.items()})
+        first_row = pl.col("frames").cum_sum() - pl.col("frames")
+        self._index(space).append(files.with_columns(block=pl.lit(block), row=first_row))
+
+    def stored(self, space: Space, column: str, among: pl.Series) -> pl.DataFrame:
+        """The index rows whose `content` or `head` is `among` these."""
+        index = self._index(space).read()
+        withdrawn = index.filter(pl.col("content").is_null()).select("block")
+        wanted = index.join(among.to_frame(column), on=column, how="semi", maintain_order="left")
+        return wanted.join(withdrawn, on="block", how="anti", maintain_order="left")
+
+    def find(self, space: Space, frames: pl.DataFrame) -> Rows | None:
+        """Where `frames` (content, frame) lie, or None unless all of them are stored."""
+        index = self.stored(space, "content", frames["content"]).unique("content", keep="first")
+        found = frames.select("content", "frame").join(index, on="content", maintain_order="left")
+        if found.height < frames.height:
+            return None
+        names = found["block"].unique().cast(pl.String).sort()
+        block = found["block"].cast(pl.Enum(names)).to_physical()
+        row = found["row"] + found["frame"]
+        return Rows(space, tuple(names), *(c.to_numpy().astype(np.intp) for c in (block, row)))
+
+    def locate(self, space: Space, frames: pl.DataFrame) -> Rows:
+        if (rows := self.find(space, frames)) is None:
+            raise DamagedFeaturesError(f"Features in {self.storage.url} went missing in this run.")
+        return rows
+
+    def read(self, rows: Rows) -> NDArray[Any]:
+        """float32 features or uint8 pixels. Damaged blocks are withdrawn, and then it raises."""
+        order = np.argsort(rows.block, kind="stable")
+        frames_by_block = np.split(order, np.cumsum(np.bincount(rows.block))[:-1])
+
+        def pick(block: int) -> NDArray[Any] | None:
+            values = self._load(rows.space, rows.blocks[block])
+            return None if values is None else values[rows.row[frames_by_block[block]]]
+
+        parts = self.storage.map(pick, range(len(rows.blocks)))
+        sound = [part for part in parts if part is not None]
+        if len(sound) < len(parts):
+            raise DamagedFeaturesError(f"Features in {self.storage.url} are damaged.")
+        dtype = np.float32 if rows.space.backbone else np.uint8
+        values = np.empty((len(rows), *sound[0].shape[1:]), dtype)
+        for frames, part in zip(frames_by_block, sound, strict=True):
+            values[frames] = part
+        return values
+
+    def read_fused(self, inputs: Sequence[Rows]) -> tuple[NDArray[np.float32], list[int]]:
+        """Several backbones' features side by side, and the width of each."""
+        parts = [self.read(rows) for rows in inputs]
+        return np.concatenate(parts, axis=1), [part.shape[1] for part in parts]
+
+    def verify(self, space: Space, contents: pl.Series) -> int:
+        """Withdraw the damaged blocks that hold any of `contents`, and count them."""
+        blocks = self.stored(space, "content", contents)["block"].unique()
+        return sum(self.storage.map(lambda block: self._load(space, block) is None, blocks))
+
+    def compact(self, space: Space) -> None:
+        self._index(space).compact()
+
+    def _load(self, space: Space, block: str) -> NDArray[Any] | None:
+        keys = (_METADATA, "c/0/0" if space.backbone else "c/0/0/0")
+        folder = self._block_folder(space, block)
+        fetched = self.storage.get_many(f"{folder}/{key}" for key in keys)
+        objects = {k: Buffer.from_bytes(v) for k, v in zip(keys, fetched, strict=True) if v}
+        try:
+            array = zarr.open_array(MemoryStore(objects, read_only=True), mode="r", zarr_format=3)  # type: ignore[arg-type]
+            values = np.asarray(array[...]) if array.shape == array.chunks else None
+        except (ValueError, KeyError, TypeError, FileNotFoundError):
+            values = None
+        if values is not None and np.isfinite(values).all():
+            return values
+        withdrawal = {"content": None, "head": None, "block": block, "row": None}
+        self._index(space).append(pl.DataFrame([withdrawal]))
+        return None
+
+    def _index(self, space: Space) -> Ledger:
+        return Ledger(self.storage, f"features/{space.key}/index", _INDEX)
+
+    @staticmethod
+    def _block_folder(space: Space, block: str) -> str:
+        return f"features/{space.key}/blocks/{block}.zarr"

@@ -1,0 +1,94 @@
+"""The workspace's copy of every backbone's weights, by digest."""
+
+from pathlib import Path
+from urllib.parse import quote
+
+from covidscreen.errors import WeightsError
+from covidscreen.features.backbone import TORCHVISION, Backbone, digest_of
+from covidscreen.storage import Storage, open_storage
+
+
+def store_weights(storage: Storage, weights: bytes) -> str:
+    digest = digest_of(weights)
+    storage.write(_key(digest), weights)
+    return digest
+
+
+def read_weights(storage: Storage, backbone: Backbone) -> bytes:
+    weights = storage.get(_key(backbone.digest))
+    if weights is None or digest_of(weights) != backbone.digest:
+        raise WeightsError(
+            f"The weights of {backbone.name} at {storage.locate(_key(backbone.digest))} are "
+            "missing or damaged. Restore that file or import the model again; for pretrained "
+            "weights, delete it and run `covidscreen extract` with that backbone."
+        )
+    return weights
+
+
+def resolve_backbone(storage: Storage, name: str, folder: str | None) -> Backbone:
+    """The pretrained backbone `name`, copied into the workspace on first use.
+
+    A file in the user's `folder` comes first, then the workspace's copy. Only when no folder is
+    named is anything downloaded.
+    """
+    file = _find_in(folder, name) if folder else None
+    if known := _recall(storage, _record_key(name, file)):
+        return known
+    from covidscreen.features import networks, pretrained
+
+    full_name = networks.full_name(name)
+    if folder and file is None:
+        file = _find_in(folder, full_name, pretrained.published_file_name(full_name))
+        if file is None:
+            raise WeightsError(
+                f"The folder {folder} has no {_file_name(full_name)}. On a connected machine, "
+                f"`covidscreen weights fetch FOLDER --backbones {name}` makes it."
+            )
+    weights = pretrained.convert(full_name, file or pretrained.download(full_name))
+    backbone = networks.describe(full_name, store_weights(storage, weights))
+    record = backbone.model_dump_json().encode()
+    storage.write(_record_key(name, file), record)
+    storage.create(_record_key(name, None), record)
+    return backbone
+
+
+def fetch_weights(folder: str, name: str) -> str:
+    """Download `name` into a folder that `--weights` accepts; gives the file's location."""
+    from covidscreen.features import networks, pretrained
+
+    full_name = networks.full_name(name)
+    weights = pretrained.convert(full_name, pretrained.download(full_name))
+    file = Path(folder).expanduser() / _file_name(full_name)
+    file.parent.mkdir(parents=True, exist_ok=True)
+    open_storage(str(file.parent)).write(file.name, weights)
+    # Published weights are no secret, and are often fetched by one user for another.
+    file.chmod(0o644)
+    return str(file)
+
+
+def _key(digest: str) -> str:
+    return f"weights/{digest}.safetensors"
+
+
+def _record_key(name: str, file: Path | None) -> str:
+    source = f"-{digest_of(file.read_bytes())[:16]}" if file else ""
+    return f"weights/names/{quote(name, safe='')}{source}.json"
+
+
+def _recall(storage: Storage, key: str) -> Backbone | None:
+    if (record := storage.get(key)) is None:
+        return None
+    backbone = Backbone.model_validate_json(record)
+    return backbone if storage.exists(_key(backbone.digest)) else None
+
+
+def _file_name(name: str, suffix: str = ".safetensors") -> str:
+    return name.replace(TORCHVISION, "torchvision-") + suffix
+
+
+def _find_in(folder: str, name: str, published: str | None = None) -> Path | None:
+    root = Path(folder).expanduser()
+    if not root.is_dir():
+        raise WeightsError(f"The weights folder {folder} does not exist.")
+    names = [_file_name(name), _file_name(name, ".pth"), f"{name}/model.safetensors", published]
+    return next((root / name for name in names if name and (root / name).is_file()), None)

@@ -1,0 +1,1 @@
+"""The jobs that users run, each a function from its options to a JobResult."""

@@ -1,0 +1,23 @@
+"""What a finished job hands back."""
+
+from dataclasses import dataclass
+from typing import Any
+
+TOO_MANY_FAILED = 3
+GUARD_TRIPPED = 4
+NOT_VALIDATED = 5
+
+
+@dataclass(frozen=True)
+class JobResult:
+    """Nothing here but `private_lines` holds an identifier or a name from the archive.
+
+    `summary` is the `--json` object and `lines` say the same in words. A job that reported but
+    must count as failed says why in `failure`, and has an `exit_code`.
+    """
+
+    summary: dict[str, Any]
+    lines: tuple[str, ...]
+    private_lines: tuple[str, ...] = ()
+    failure: str | None = None
+    exit_code: int = 0

@@ -1,0 +1,85 @@
+"""What covidscreen asks of a folder or a bucket."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from typing import BinaryIO, NamedTuple, TypeVar
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+
+class Listed(NamedTuple):
+    path: str
+    size: int
+    version: str
+    problem: str | None = None
+
+
+class Storage(ABC):
+    """Keys are relative and use forward slashes.
+
+    A missing key raises FileNotFoundError; any other failure raises StorageError.
+    """
+
+    url: str
+    parallel_requests: int
+
+    @abstractmethod
+    def check(self, *, must_exist: bool) -> None:
+        """Raise InputError, naming the cause, if this place cannot be used."""
+
+    @abstractmethod
+    def walk(self, prefix: str = "") -> Iterator[Listed]:
+        """Every file under the folder `prefix`, in no set order."""
+
+    @abstractmethod
+    def names(self, prefix: str) -> list[str]:
+        """The sorted names of the files and folders directly in `prefix`."""
+
+    @abstractmethod
+    def read(self, key: str) -> bytes: ...
+
+    @abstractmethod
+    def open(self, key: str, size: int) -> BinaryIO:
+        """A seekable file that fetches only what is read."""
+
+    @abstractmethod
+    def exists(self, key: str) -> bool: ...
+
+    @abstractmethod
+    def write(self, key: str, data: bytes) -> None:
+        """Store `data` so that readers see all of it or none."""
+
+    @abstractmethod
+    def create(self, key: str, data: bytes) -> bool:
+        """Like `write`, unless the key is taken; says whether it now holds `data`."""
+
+    @abstractmethod
+    def delete(self, key: str) -> None: ...
+
+    @abstractmethod
+    def make_private(self) -> None:
+        """Close a new, empty place to other users of this machine."""
+
+    def locate(self, key: str) -> str:
+        return f"{self.url}/{key}"
+
+    def get(self, key: str) -> bytes | None:
+        try:
+            return self.read(key)
+        except FileNotFoundError:
+            return None
+
+    def get_many(self, keys: Iterable[str]) -> list[bytes | None]:
+        return self.map(self.get, keys)
+
+    def write_many(self, objects: Mapping[str, bytes]) -> None:
+        self.map(lambda key: self.write(key, objects[key]), objects)
+
+    def map(self, request: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
+        """Run requests side by side where that hides latency."""
+        if self.parallel_requests == 1:
+            return [request(item) for item in items]
+        with ThreadPoolExecutor(self.parallel_requests) as pool:
+            return list(pool.map(request, items))
