@@ -1,0 +1,33 @@
+"""The `covidscreen` command. Each Dask worker imports this module again, so it stays small."""
+
+import gc
+import signal
+import sys
+from types import FrameType
+from typing import NoReturn
+
+from covidscreen_flows import JOBS
+from covidscreen_flows.server.process import ServerProcess
+
+
+class Terminated(KeyboardInterrupt):
+    """SIGTERM, unwound like Ctrl-C."""
+
+
+def main() -> NoReturn:
+    arguments = sys.argv[1:]
+    signal.signal(signal.SIGTERM, _terminate)
+    with ServerProcess() as server:
+        if arguments and arguments[0] in JOBS and not {"-h", "--help"} & set(arguments):
+            # It boots while this process imports its libraries and checks its input.
+            server.start()
+        from covidscreen_flows.cli.app import run
+
+        code = run(arguments, server)
+    # Spares the interpreter a last collection over every library's objects.
+    gc.freeze()
+    sys.exit(code)
+
+
+def _terminate(number: int, frame: FrameType | None) -> NoReturn:
+    raise Terminated

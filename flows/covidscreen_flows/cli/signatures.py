@@ -1,0 +1,74 @@
+"""Turn an options model into a command's parameters, so that each option is defined once."""
+
+import inspect
+from collections.abc import Callable, Sequence
+from typing import Annotated, Any
+
+from cyclopts import Group, Parameter, Token
+from pydantic import BaseModel, ValidationError
+from pydantic.fields import FieldInfo
+
+from covidscreen.errors import InputError
+from covidscreen.options import ArchiveOptions, ClusterOptions, WorkspaceOptions
+from covidscreen.options.labels import LabelRules
+from covidscreen_flows.problems import describe_problems
+
+_OWN = Group("Options", sort_key=0)
+_SHARED: dict[type[BaseModel], Group] = {
+    WorkspaceOptions: Group("Workspace", sort_key=3),
+    ClusterOptions: Group("Cluster", sort_key=4),
+    LabelRules: Group("Labels", sort_key=1),
+    ArchiveOptions: Group("Archive", sort_key=2),
+}
+
+
+def takes(model: type[BaseModel], command: Callable[..., int]) -> Callable[..., int]:
+    """`command(options, ...)`, with its first parameter spread into one for each field."""
+    _, *own = inspect.signature(command).parameters.values()
+    fields = [_parameter(name, field) for name, field in model.model_fields.items()]
+    parameters = sorted([*fields, *own], key=lambda one: (one.kind, one.default is not one.empty))
+    signature = inspect.Signature(parameters)
+
+    def spread(*positional: Any, **named: Any) -> int:
+        given = signature.bind(*positional, **named).arguments
+        values = {name: given.pop(name) for name in model.model_fields if name in given}
+        try:
+            options = model(**values)
+        except ValidationError as error:
+            raise InputError(describe_problems(error, _flag)) from None
+        return command(options, **given)
+
+    spread.__signature__ = signature  # type: ignore[attr-defined]
+    spread.__annotations__ = {one.name: one.annotation for one in parameters}
+    spread.__doc__ = command.__doc__
+    return spread
+
+
+def _flag(place: tuple[int | str, ...]) -> str:
+    return "ARCHIVE" if place[0] == "archive" else f"--{place[0]}".replace("_", "-")
+
+
+def _parameter(name: str, field: FieldInfo) -> inspect.Parameter:
+    positional = name == "archive" and field.is_required()
+    group = next((group for model, group in _SHARED.items() if name in model.model_fields), _OWN)
+    default = field.get_default(call_default_factory=True)
+    settings = Parameter(
+        help=field.description,
+        group=None if positional else group,
+        show_default=not field.default_factory and default is not None and default is not False,
+        converter=_as_typed if field.annotation == str | None else None,
+    )
+    return inspect.Parameter(
+        name,
+        inspect.Parameter.POSITIONAL_ONLY if positional else inspect.Parameter.KEYWORD_ONLY,
+        default=inspect.Parameter.empty if field.is_required() else default,
+        annotation=Annotated[field.annotation, settings],
+    )
+
+
+def _as_typed(kind: Any, tokens: Sequence[Token]) -> str:
+    """Cyclopts would read a column or a model named "none" as no value."""
+    return tokens[-1].value
+
+
+Json = Annotated[bool, Parameter(group=_OWN, show_default=False, help="Print one JSON object.")]

@@ -1,0 +1,63 @@
+"""One Prefect flow for each job. Deployments name them as `covidscreen_flows.flows.screen`."""
+
+from typing import Any
+
+from prefect import State, flow
+
+import covidscreen
+from covidscreen.options import (
+    DemoOptions,
+    EvaluateOptions,
+    ExtractOptions,
+    ScreenOptions,
+    TrainOptions,
+    TuneOptions,
+    ValidateOptions,
+)
+from covidscreen_flows import JOBS
+from covidscreen_flows.running import run_job
+
+
+def _settings(job: str) -> dict[str, Any]:
+    return {
+        "name": f"covidscreen-{job}",
+        "description": JOBS[job],
+        "version": covidscreen.__version__,
+        "persist_result": False,
+        "log_prints": False,
+    }
+
+
+@flow(**_settings("screen"))
+def screen(options: ScreenOptions) -> State[Any]:
+    return run_job(covidscreen.screen, options)
+
+
+@flow(**_settings("train"))
+def train(options: TrainOptions) -> State[Any]:
+    return run_job(covidscreen.train, options)
+
+
+@flow(**_settings("evaluate"))
+def evaluate(options: EvaluateOptions) -> State[Any]:
+    return run_job(covidscreen.evaluate, options)
+
+
+@flow(**_settings("validate"))
+def validate(options: ValidateOptions) -> State[Any]:
+    return run_job(covidscreen.validate, options)
+
+
+@flow(**_settings("tune"))
+def tune(options: TuneOptions) -> State[Any]:
+    return run_job(covidscreen.tune, options)
+
+
+@flow(**_settings("extract"))
+def extract(options: ExtractOptions) -> State[Any]:
+    return run_job(covidscreen.extract, options)
+
+
+@flow(**_settings("demo"))
+def demo(options: DemoOptions) -> State[Any]:
+    return run_job(covidscreen.demo, options)

@@ -1,0 +1,1 @@
+"""The Prefect server that covidscreen starts when none is configured."""
