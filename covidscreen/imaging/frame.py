@@ -1,8 +1,9 @@
 """One decoded frame, with what is needed to show it."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
+from threading import Lock
 from types import ModuleType
 from typing import Any, Self
 
@@ -13,6 +14,7 @@ Array = NDArray[Any]
 # Maps each stored value, by itself, to a brightness in 0..1.
 Display = Callable[[Array], NDArray[np.float32]]
 
+_IMPORT_LOCK = Lock()
 _LUMA = np.array([0.299, 0.587, 0.114])
 # EXIF orientation: whether to transpose, then the steps along rows and along columns.
 _ORIENTATIONS = {
@@ -28,7 +30,9 @@ _ORIENTATIONS = {
 
 @cache
 def opencv() -> ModuleType:
-    import cv2
+    # OpenCV swaps its own entry in sys.modules as it loads, which another thread must not see.
+    with _IMPORT_LOCK:
+        import cv2
 
     cv2.setNumThreads(0)
     return cv2
@@ -36,16 +40,26 @@ def opencv() -> ModuleType:
 
 @dataclass(frozen=True)
 class Grid:
-    """Where samples lie in a picture of `rows` x `columns`: at `first + step * index`."""
+    """How samples stand for a picture of `rows` x `columns` pixels.
+
+    They lie at `first + step * index`, were smoothed by a filter of variance `blur`, and were
+    raised by `bias` on average as they were rounded.
+    """
 
     rows: int
     columns: int
     step: int = 1
     first: float = 0.5
+    blur: float = 0
+    bias: float = 0
 
     def binned(self, factor: int) -> Self:
-        first = self.first + self.step * (factor - 1) / 2
-        return type(self)(self.rows, self.columns, self.step * factor, first)
+        return replace(
+            self,
+            step=self.step * factor,
+            first=self.first + self.step * (factor - 1) / 2,
+            blur=self.blur + self.step**2 * (factor**2 - 1) / 12,
+        )
 
     def halvings(self, floor: int | None) -> int:
         """How often the picture can be halved before its shorter side falls below `floor`."""
@@ -88,17 +102,17 @@ class Frame:
     def shown(self) -> NDArray[np.float32]:
         return self.display(self.values)
 
-    def shown_as_bytes(self) -> NDArray[np.uint8]:
-        """Round `shown()` to 8 bits, through one look-up table where the values allow."""
-        values = self.values
-        if values.dtype == np.uint8 and self.display == AS_STORED:
+    def shown_quickly(self) -> Array:
+        """Return `shown()` as uint8 or uint16, through one look-up table where that can be done."""
+        values, bias = self.values, np.float32(self.grid.bias)
+        if values.dtype == np.uint8 and self.display == AS_STORED and not bias:
             return values
         if values.dtype.kind not in "iu" or values.itemsize > 2:
-            return to_bytes(self.shown())
+            return quantised(self.shown(), np.uint16)
         unsigned = np.dtype(f"u{values.itemsize}")
         present = np.arange(int(values.min()), int(values.max()) + 1).astype(values.dtype)
-        table = np.zeros(256**values.itemsize, np.uint8)
-        table[present.view(unsigned)] = to_bytes(self.display(present))
+        table = np.zeros(256**values.itemsize, np.uint16)
+        table[present.view(unsigned)] = quantised(self.display(present - bias), np.uint16)
         return np.asarray(opencv().LUT(values.view(unsigned), table))
 
 
@@ -111,8 +125,8 @@ def swaps_axes(orientation: int) -> bool:
     return orientation in _ORIENTATIONS and _ORIENTATIONS[orientation][0]
 
 
-def to_bytes(brightness: Array) -> NDArray[np.uint8]:
-    return np.asarray(brightness * 255 + 0.5).astype(np.uint8)
+def quantised(brightness: Array, dtype: type[np.uint8 | np.uint16]) -> Array:
+    return np.asarray(brightness * np.iinfo(dtype).max + 0.5).astype(dtype)
 
 
 def luma(colour: Array) -> Array:
@@ -121,4 +135,4 @@ def luma(colour: Array) -> Array:
         cv2 = opencv()
         return np.asarray(cv2.cvtColor(colour, cv2.COLOR_RGB2GRAY))
     grey = colour[..., :3] @ _LUMA
-    return (grey if colour.dtype.kind == "f" else np.rint(grey)).astype(colour.dtype)
+    return np.asarray(grey if colour.dtype.kind == "f" else np.rint(grey), colour.dtype)

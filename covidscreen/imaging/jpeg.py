@@ -12,6 +12,9 @@ from covidscreen.errors import ImageError
 from covidscreen.imaging.frame import Array, Grid
 
 _MAX_DCT_HALVINGS = 3
+_CODING_STYLE, _COMPONENT_CODING_STYLE, _START_OF_TILE = 0x52, 0x53, 0x90
+# Of one level's analysis filter: the reversible 5/3 sharpens, and the 9/7 blurs.
+_LOW_PASS_VARIANCE = {True: -0.5, False: 0.46}
 
 
 def decode_grey(image: Image.Image, floor: int | None) -> tuple[Array, Grid]:
@@ -46,7 +49,11 @@ def decode_2000(stream: bytes, grid: Grid, floor: int | None) -> tuple[Array, Gr
     """Decode JPEG 2000 or HTJ2K, leaving out the finest wavelet levels that `floor` allows."""
     image = _ReducedJpeg2000(BytesIO(stream))
     check_shape((image.height, image.width), grid)
-    levels = min(grid.halvings(floor), _skippable_levels(stream))
+    if floor and image.mode == "I;16":
+        # Deep samples lose nothing to rounding, and each level skipped saves three quarters.
+        floor = floor * 2 // 3
+    available, reversible = _wavelet(stream)
+    levels = min(grid.halvings(floor), available)
     if levels == 0 or image.mode not in ("L", "I;16"):
         return imagecodecs.jpeg2k_decode(stream, numthreads=1), grid
     image.skip_levels(levels)
@@ -57,7 +64,10 @@ def decode_2000(stream: bytes, grid: Grid, floor: int | None) -> tuple[Array, Gr
     if signed:
         values = (values - (1 << (precision - 1))).view(f"i{values.itemsize}")
     # A low-pass sample lies on the first of the pixels that it stands for, not amid them.
-    return values, Grid(grid.rows, grid.columns, step=2**levels)
+    blur = _LOW_PASS_VARIANCE[reversible] * (4**levels - 1) / 3
+    # The 5/3 filter rounds upwards, by a quarter in each direction at each level.
+    bias = levels / 2 if reversible else 0
+    return values, Grid(grid.rows, grid.columns, step=2**levels, blur=blur, bias=bias)
 
 
 def precision_2000(stream: bytes) -> tuple[int, bool]:
@@ -70,15 +80,18 @@ def _size_segment(stream: bytes) -> int:
     return stream.index(b"\xff\x4f\xff\x51") + 4
 
 
-def _skippable_levels(stream: bytes) -> int:
-    """Return the number of wavelet levels (ISO 15444-1 A.6.1), if Pillow can skip them."""
+def _wavelet(stream: bytes) -> tuple[int, bool]:
+    """Return the levels that Pillow can skip, and whether they are reversible (A.6.1)."""
     at = _size_segment(stream)
     has_offset = any(stream[at + 12 : at + 20])
     if has_offset or precision_2000(stream)[0] > 16:
-        return 0
-    while stream[at - 2 : at] != b"\xff\x52":
+        return 0, True
+    segments = {}
+    while (marker := stream[at - 1]) != _START_OF_TILE:
+        segments[marker] = at
         at += (stream[at] << 8 | stream[at + 1]) + 2
-    return stream[at + 7]
+    at = segments[_CODING_STYLE]
+    return 0 if _COMPONENT_CODING_STYLE in segments else stream[at + 7], stream[at + 11] == 1
 
 
 def check_shape(shape: tuple[int, ...], grid: Grid) -> None:

@@ -11,17 +11,17 @@ MAX_TOTAL_PIXELS = 2**30
 def check_file_size(size: int) -> None:
     if size == 0:
         raise ImageError("the file is empty")
-    _check(size, MAX_FILE_BYTES, "bytes")
+    check_count(size, MAX_FILE_BYTES, "bytes")
 
 
 def check_dimensions(rows: int, columns: int, frames: int) -> None:
     if min(rows, columns, frames) < 1:
         raise ImageError(f"the header gives {frames} frames of {rows} x {columns} pixels")
-    _check(rows * columns, MAX_PIXELS, "pixels a frame")
-    _check(frames, MAX_FRAMES, "frames")
-    _check(rows * columns * frames, MAX_TOTAL_PIXELS, "pixels in all")
+    check_count(rows * columns, MAX_PIXELS, "pixels a frame")
+    check_count(frames, MAX_FRAMES, "frames")
+    check_count(rows * columns * frames, MAX_TOTAL_PIXELS, "pixels in all")
 
 
-def _check(count: int, limit: int, unit: str) -> None:
+def check_count(count: int, limit: int, unit: str) -> None:
     if count > limit:
         raise ImageError(f"too large: {count:,} {unit}, and the limit is {limit:,}")

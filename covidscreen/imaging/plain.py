@@ -1,7 +1,7 @@
 """PNG, JPEG, TIFF, BMP and WebP files."""
 
 import logging
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from io import BytesIO
 from typing import BinaryIO
 
@@ -19,10 +19,12 @@ from covidscreen.imaging.frame import AS_STORED, Array, Frame, Grid, Ramp, luma,
 from covidscreen.imaging.header import Header
 from covidscreen.imaging.limits import MAX_FRAMES, check_dimensions
 
+# A failure is reported in the file's own row, and these would log it again with no file name.
 logging.getLogger("PIL").setLevel(logging.CRITICAL)
+logging.getLogger("imagecodecs").setLevel(logging.CRITICAL)
 
 # Used in place of Image.open, whose own size limit would speak before ours.
-_READERS = {
+_READERS: dict[str, Callable[[BinaryIO], Image.Image]] = {
     "png": PngImageFile,
     "jpeg": JpegImageFile,
     "tiff": TiffImageFile,
@@ -113,9 +115,9 @@ def _frame(image: Image.Image, data: bytes, orientation: int) -> Frame:
 
 def _samples(image: Image.Image, data: bytes) -> Array:
     """Decode to grey or RGB, with or without alpha. Pillow would cut deep colour to 8 bits."""
-    deep_colour = _bits(image) == 16 and image.mode in ("RGB", "RGBA")
-    if deep_colour and isinstance(image, PngImageFile):
+    if isinstance(image, PngImageFile) and not image.is_animated:
         return np.asarray(imagecodecs.png_decode(data))
+    deep_colour = _bits(image) == 16 and image.mode in ("RGB", "RGBA")
     if deep_colour and isinstance(image, TiffImageFile):
         samples = imagecodecs.tiff_decode(data, index=image.tell())
         if image.tag_v2.get(_Tag.PlanarConfiguration) == 2:

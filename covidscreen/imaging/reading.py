@@ -13,7 +13,6 @@ from numpy.typing import NDArray
 
 from covidscreen.errors import ImageError
 from covidscreen.imaging import plain, resize
-from covidscreen.imaging.dicom import dataset, facts, pixels
 from covidscreen.imaging.formats import HEAD_BYTES, identify
 from covidscreen.imaging.frame import Frame, upright
 from covidscreen.imaging.header import Header
@@ -34,7 +33,9 @@ def read_header(file: BinaryIO, size: int) -> Header:
         kind = identify(source.read(HEAD_BYTES))
         source.seek(0)
         if kind == "dicom":
-            return facts.describe(dataset.open_image(source, size))
+            from covidscreen.imaging import dicom
+
+            return dicom.describe(dicom.open_image(source, size))
         return plain.describe(source, kind)
 
 
@@ -73,7 +74,7 @@ def _resized_frames(
     resized = []
     blank = True
     for frame in _frames(data, floor):
-        picture = frame.shown() if floor is None else frame.shown_as_bytes()
+        picture = frame.shown() if floor is None else frame.shown_quickly()
         blank = blank and picture.min() == picture.max()
         if floor is None:
             squares = resize.exactly(picture, sizes)
@@ -89,7 +90,9 @@ def _frames(data: bytes, floor: int | None) -> Iterator[Frame]:
     """Decode in stored order, at a reduced scale if the shorter side stays at `floor` or more."""
     kind = identify(data[:HEAD_BYTES])
     if kind == "dicom":
-        return pixels.frames(dataset.open_image(BytesIO(data), len(data)), floor)
+        from covidscreen.imaging import dicom
+
+        return dicom.frames(dicom.open_image(BytesIO(data), len(data)), floor)
     return plain.frames(data, kind, floor)
 
 
@@ -99,7 +102,9 @@ def _blaming_content(part: str) -> Iterator[None]:
     # reason gives only the type.
     try:
         yield
-    except (ImageError, MemoryError):
+    except (ImageError, ImportError):
         raise
+    except MemoryError as error:
+        raise ImageError(f"not enough memory to read the {part}") from error
     except Exception as error:
         raise ImageError(f"damaged or truncated {part} ({type(error).__name__})") from error

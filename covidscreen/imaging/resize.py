@@ -7,10 +7,10 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from covidscreen.imaging.frame import Array, Grid, opencv, to_bytes
+from covidscreen.imaging.frame import Array, Grid, opencv, quantised
 
 _USUAL_SIZE = 331
-_USUAL_FLOOR = 448
+_USUAL_FLOOR = 528
 # Output rows for each small matrix product: few enough that BLAS starts no threads.
 _BAND = 8
 
@@ -23,44 +23,66 @@ def floor_for(size: int) -> int:
 def exactly(picture: Array, sizes: Sequence[int]) -> list[NDArray[np.uint8]]:
     image = Image.fromarray(picture)
     return [
-        to_bytes(np.asarray(image.resize((size, size), Image.Resampling.BILINEAR)))
+        quantised(np.asarray(image.resize((size, size), Image.Resampling.BILINEAR)), np.uint8)
         for size in sizes
     ]
 
 
 def quickly(picture: Array, grid: Grid, sizes: Sequence[int], floor: int) -> list[Array]:
-    """Approximate `exactly` from 8-bit samples that may already be on a coarser grid."""
-    for _ in range(grid.halvings(floor)):
-        picture, grid = _halved(picture), grid.binned(2)
-    return [_square(picture, grid, size) for size in sizes]
+    """Approximate `exactly` from uint8 or uint16 samples that may be on a coarser grid.
 
-
-def _halved(picture: Array) -> Array:
+    Networks notice even a change in rounding, so nothing is rounded to 8 bits before the end.
+    """
     cv2 = opencv()
-    rows, columns = picture.shape
-    even = picture[: rows - rows % 2, : columns - columns % 2]
-    return np.asarray(cv2.resize(even, None, fx=0.5, fy=0.5, interpolation=cv2.INTER_AREA))
+    for _ in range(grid.halvings(floor)):
+        deep = picture * np.uint16(257) if picture.dtype == np.uint8 else picture
+        picture = cv2.resize(deep, None, fx=0.5, fy=0.5, interpolation=cv2.INTER_AREA)
+        grid = grid.binned(2)
+    gain = 255 / np.iinfo(picture.dtype).max
+    picture = picture.astype(np.float32)
+    return [_square(picture, grid, size, gain) for size in sizes]
 
 
-def _square(picture: Array, grid: Grid, size: int) -> Array:
+def _square(picture: Array, grid: Grid, size: int, gain: float) -> Array:
     cv2 = opencv()
     for extent in (grid.rows, grid.columns):
-        taps, weights = _bands(len(picture), extent, grid.step, grid.first, size)
-        bands = weights @ picture[taps].astype(np.float32, copy=False)
+        starts, weights = _bands(len(picture), extent, grid, size)
+        bands = np.empty((len(starts), _BAND, picture.shape[1]), np.float32)
+        for start, band_weights, band in zip(starts, weights, bands, strict=True):
+            np.dot(band_weights, picture[start : start + weights.shape[2]], out=band)
         picture = cv2.transpose(bands.reshape(-1, picture.shape[1])[:size])
-    return np.asarray(cv2.add(picture, 0.0, dtype=cv2.CV_8U))
+    return np.asarray(cv2.addWeighted(picture, gain, picture, 0, 0, dtype=cv2.CV_8U))
 
 
 @lru_cache(maxsize=64)
-def _bands(count: int, extent: int, step: int, first: float, size: int) -> tuple[Array, Array]:
-    """Return the samples that each band of output rows draws on, and their weights."""
+def _bands(count: int, extent: int, grid: Grid, size: int) -> tuple[list[int], Array]:
+    """Return the first of `count` samples that each band of output draws on, and the weights."""
     scale = extent / size
-    radius = max(scale / step, 1)
-    outputs = np.minimum(np.arange(-(-size // _BAND) * _BAND), size - 1).reshape(-1, _BAND)
-    centres = np.clip(((outputs + 0.5) * scale - first) / step, -0.5, count - 0.5)
-    span = int((_BAND - 1) * scale / step + 2 * radius) + 1
-    taps = np.floor(centres[:, :1] - radius).astype(np.intp) + 1 + np.arange(span)
-    weights = np.maximum(1 - np.abs(taps[:, None] - centres[..., None]) / radius, 0)
-    weights *= ((taps >= 0) & (taps < count))[:, None]
+    radius = max(scale, 1)
+    outputs = np.minimum(np.arange(-(-size // _BAND) * _BAND), size - 1).reshape(-1, _BAND, 1)
+    centres = (outputs + 0.5) * scale
+    span = min(int(((_BAND - 1) * scale + 2 * radius) / grid.step) + 5, count)
+    starts = np.floor((centres[:, :1] - radius - grid.first) / grid.step).astype(np.intp) - 1
+    starts = np.clip(starts, 0, count - span)
+    positions = grid.first + grid.step * (starts + np.arange(span))
+    if grid.step == 1:
+        weights = np.maximum(1 - np.abs(positions - centres) / radius, 0)
+    else:
+        weights = _coarse_weights(positions, centres, radius, extent, grid)
     weights /= weights.sum(axis=2, keepdims=True)
-    return np.clip(taps, 0, count - 1), weights.astype(np.float32)
+    return starts.ravel().tolist(), weights.astype(np.float32)
+
+
+def _coarse_weights(
+    positions: Array, centres: Array, radius: float, extent: int, grid: Grid
+) -> Array:
+    """Give each sample the filter's area over its cell, then undo the blur that was added."""
+    edges = np.concatenate([positions, positions[..., -1:] + grid.step], axis=2) - grid.step / 2
+    edges[..., -1] = extent
+    reach = np.clip((np.clip(edges, 0, extent) - centres) / radius, -1, 1)
+    weights: Array = np.diff(reach - reach * np.abs(reach) / 2)
+    variance = grid.blur / grid.step**2 + 1 / 12
+    slope = np.diff(weights) * (variance / 2)
+    weights[..., :-1] -= slope
+    weights[..., 1:] += slope
+    return weights

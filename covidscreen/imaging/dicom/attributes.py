@@ -1,17 +1,17 @@
 """Typed access to attributes. A malformed value counts as absent, unless it is `required`."""
 
 import math
+from collections.abc import MutableSequence, Sequence
 from typing import Any
 
-from pydicom import Dataset, Sequence
+from pydicom import Dataset
 from pydicom.datadict import keyword_dict
-from pydicom.multival import MultiValue
 from pydicom.tag import Tag
 
 from covidscreen.errors import ImageError
 
 
-def values(dataset: Dataset, keyword: str, *, strict: bool = False) -> list[Any]:
+def values(dataset: Dataset, keyword: str, *, strict: bool = False) -> Sequence[Any]:
     tag = keyword_dict[keyword]
     if tag not in dataset:
         return []
@@ -21,8 +21,8 @@ def values(dataset: Dataset, keyword: str, *, strict: bool = False) -> list[Any]
         if strict:
             raise malformed(keyword) from error
         return []
-    if isinstance(value, MultiValue | Sequence | list):
-        return list(value)
+    if isinstance(value, MutableSequence):
+        return value
     return [] if value is None or value == "" else [value]
 
 

@@ -3,7 +3,7 @@
 import zlib
 from dataclasses import dataclass
 from io import SEEK_END, BytesIO
-from typing import BinaryIO, cast
+from typing import BinaryIO
 
 from pydicom import Dataset, uid
 from pydicom.filereader import read_dataset, read_partial, read_preamble
@@ -13,7 +13,7 @@ from pydicom.uid import UID
 from covidscreen.errors import ImageError, NotAnImageError
 from covidscreen.imaging.dicom.attributes import code, required, text
 from covidscreen.imaging.formats import HEAD_BYTES
-from covidscreen.imaging.limits import MAX_FILE_BYTES, check_dimensions, check_file_size
+from covidscreen.imaging.limits import MAX_FILE_BYTES, check_count, check_dimensions
 
 _PIXEL_KEYWORDS = {
     0x7FE00008: "FloatPixelData",
@@ -27,7 +27,10 @@ _CT_CLASSES = (
     uid.EnhancedCTImageStorage,
     uid.LegacyConvertedEnhancedCTImageStorage,
 )
-_INFLATE_BYTES = 16_384
+# Longer values, such as overlays and private blobs, are read only if they are asked for.
+_DEFER_BYTES = 65_536
+_INFLATE_BYTES = 4096
+_MAX_INFLATED_HEADER_BYTES = 2**25
 
 
 @dataclass(frozen=True)
@@ -66,16 +69,17 @@ class _Inflating(BytesIO):
         super().__init__()
         self._source = source
         self._inflater = zlib.decompressobj(-zlib.MAX_WBITS)
+        self.limit = _MAX_INFLATED_HEADER_BYTES
 
     def read(self, count: int | None = -1, /) -> bytes:
         position = self.tell()
-        wanted = MAX_FILE_BYTES if count is None or count < 0 else position + count
+        wanted = self.limit if count is None or count < 0 else position + count
+        check_count(wanted, self.limit, "bytes once inflated")
         self.seek(0, SEEK_END)
         while self.tell() < wanted and not self._inflater.eof:
             if not (deflated := self._source.read(_INFLATE_BYTES)):
                 break
             self.write(self._inflater.decompress(deflated))
-            check_file_size(self.tell() or 1)
         self.seek(position)
         return super().read(count)
 
@@ -95,11 +99,16 @@ class _Parser:
             read_preamble(self.file, force=True)
             meta = read_dataset(self.file, False, True, stop_when=lambda tag, *_: tag.group != 2)
             if text(meta, "TransferSyntaxUID") == _DEFLATED:
-                self.file = cast(BinaryIO, _Inflating(self.file))
-                return meta, read_dataset(self.file, False, True, stop_when=self._at_pixels)
+                return meta, self._parse_deflated()
         self.file.seek(0)
-        dataset = read_partial(self.file, self._at_pixels, force=True)
+        dataset = read_partial(self.file, self._at_pixels, _DEFER_BYTES, force=True)
         return dataset.file_meta, dataset
+
+    def _parse_deflated(self) -> Dataset:
+        self.file = inflating = _Inflating(self.file)
+        dataset = read_dataset(inflating, False, True, stop_when=self._at_pixels)
+        inflating.limit = MAX_FILE_BYTES
+        return dataset
 
     def _at_pixels(self, tag: BaseTag, vr: str | None, length: int) -> bool:
         number = int(tag)
@@ -116,7 +125,9 @@ def open_image(file: BinaryIO, size: int) -> DicomImage:
     sop_class = text(dataset, "SOPClassUID") or text(meta, "MediaStorageSOPClassUID")
     pixels = parser.pixels
     if pixels is None or pixels.length == 0:
-        raise _without_pixels(dataset, UID(sop_class or ""))
+        # The file meta comes first, so its class is the likelier to have survived truncation.
+        declared = text(meta, "MediaStorageSOPClassUID") or sop_class
+        raise _without_pixels(dataset, UID(declared or ""))
     rows, columns = int(required(dataset, "Rows")), int(required(dataset, "Columns"))
     frames = int(required(dataset, "NumberOfFrames", 1)) or 1
     check_dimensions(rows, columns, frames)

@@ -22,7 +22,8 @@ from covidscreen.imaging.dicom.dataset import DicomImage
 from covidscreen.imaging.dicom.layout import Layout
 from covidscreen.imaging.frame import Array, Display, Ramp
 
-LUNG_CENTER, LUNG_WIDTH = -600, 1500
+# Centre -600 HU, width 1500 HU.
+_LUNG_WINDOW = Ramp(-1350, 149)
 
 
 @dataclass(frozen=True)
@@ -32,7 +33,7 @@ class Rescale:
 
     def __call__(self, stored: Array) -> Array:
         real = stored.astype(np.promote_types(stored.dtype, np.float32))
-        return real * self.slope + self.intercept
+        return np.asarray(real * self.slope + self.intercept)
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,7 +44,7 @@ class Lut:
 
     def __call__(self, inputs: Array) -> Array:
         index = np.clip(np.rint(inputs.astype(np.float32)) - self.first, 0, len(self.table) - 1)
-        return self.table[index.astype(np.intp)]
+        return np.asarray(self.table[index.astype(np.intp)])
 
     def brightness(self, inputs: Array) -> NDArray[np.float32]:
         # Descriptors often claim 16 bits for a table that holds 12.
@@ -87,8 +88,11 @@ class GreyDisplay:
         return replace(self, voi=Ramp.spanning(self.modality(stored)))
 
     def survives_smoothing(self) -> bool:
-        """Whether a reduced decode, which moves extremes and blurs padding, looks the same."""
-        if self.voi is None:
+        """Whether a reduced decode looks the same.
+
+        It moves the extreme values, smears padding, and spreads bone that the lung window clips.
+        """
+        if self.voi is None or self.voi == _LUNG_WINDOW:
             return False
         return not self.padding or not replace(self, padding=None)(np.array(self.padding)).any()
 
@@ -103,7 +107,7 @@ def grey_display(image: DicomImage, layout: Layout, frame: int) -> GreyDisplay:
     modality = _modality(group, layout)
     voi: Display | None
     if image.modality == "CT" and _in_hounsfield_units(modality, layout):
-        voi = _linear_window(LUNG_CENTER, LUNG_WIDTH)
+        voi = _LUNG_WINDOW
     else:
         voi = _voi(functional_group(dataset, "FrameVOILUTSequence", frame), modality, layout)
     if voi is None and layout.bits_stored == 8 and not layout.signed:
@@ -143,13 +147,8 @@ def _voi(group: Dataset, modality: Rescale | Lut | None, layout: Layout) -> Disp
             return Sigmoid(center, width)
         if function == "LINEAR_EXACT" or width <= 1:
             return Ramp(center - width / 2, center + width / 2)
-        return _linear_window(center, width)
+        return Ramp(center - width / 2, center + width / 2 - 1)  # C.11.2.1.2.1
     return None
-
-
-def _linear_window(center: float, width: float) -> Ramp:
-    """C.11.2.1.2.1."""
-    return Ramp(center - width / 2, center + width / 2 - 1)
 
 
 def _lut(table: Dataset, layout: Layout, *, signed: bool) -> Lut:

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Self
 
 from covidscreen.errors import ImageError
-from covidscreen.imaging.dicom.attributes import code, malformed, required
+from covidscreen.imaging.dicom.attributes import code, malformed, number, required
 from covidscreen.imaging.dicom.dataset import DicomImage
 
 _SAMPLES = {
@@ -26,6 +26,7 @@ class Layout:
     planar: bool
     bits_allocated: int
     bits_stored: int
+    high_bit: int
     signed: bool
     byte_order: str
 
@@ -51,6 +52,7 @@ class Layout:
             planar=required(dataset, "PlanarConfiguration", 0) == 1,
             bits_allocated=allocated,
             bits_stored=stored,
+            high_bit=int(number(dataset, "HighBit") or stored - 1),
             signed=required(dataset, "PixelRepresentation", 0) == 1,
             byte_order="<" if dataset.original_encoding[1] else ">",
         )

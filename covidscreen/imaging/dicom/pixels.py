@@ -1,12 +1,13 @@
 """Turn a DICOM image's pixel data into grey frames, one at a time."""
 
 from collections.abc import Iterator
-from itertools import islice
+from io import BytesIO
 
 import numpy as np
 from pydicom import uid
 from pydicom.encaps import generate_frames
-from pydicom.pixels import apply_color_lut, get_decoder
+from pydicom.pixels.decoders.base import get_decoder
+from pydicom.pixels.processing import apply_color_lut
 
 from covidscreen.errors import ImageError
 from covidscreen.imaging.dicom.compressed import decoder_for
@@ -15,10 +16,11 @@ from covidscreen.imaging.dicom.display import grey_display
 from covidscreen.imaging.dicom.layout import Layout
 from covidscreen.imaging.frame import Array, Frame, Grid, Ramp, luma
 
+_OVERSHOOTING = {*uid.JPEG2000TransferSyntaxes, uid.JPEGLSNearLossless, uid.JPEGExtended12Bit}
+
 
 def frames(image: DicomImage, floor: int | None) -> Iterator[Frame]:
     layout = Layout.of(image)
-    image.file.seek(image.pixels.start)
     encoded = _fragments(image) if image.pixels.encapsulated else _native(image, layout)
     for index in range(image.frames):
         if (source := next(encoded, None)) is None:
@@ -47,33 +49,58 @@ def _stored(
     grid = Grid(image.rows, image.columns)
     if isinstance(source, bytes):
         source, grid = decoder_for(image.syntax)(source, layout, grid, floor)
-    stored = _without_unused_bits(source, layout)
+    stored = source if _is_clean(source, image.syntax, layout) else _cleaned(source, layout)
     if stored.ndim == 3:
         # JPEG 2000 undoes its own colour transforms; YBR_FULL has the luma first.
         stored = stored[..., 0] if layout.photometric.startswith("YBR_FULL") else luma(stored)
     return stored, grid
 
 
-def _without_unused_bits(samples: Array, layout: Layout) -> Array:
+def _is_clean(samples: Array, syntax: uid.UID, layout: Layout) -> bool:
+    """Whether a codec gave true values. These may overshoot BitsStored, and must not wrap."""
+    return syntax in _OVERSHOOTING and (samples.dtype.kind == "i") == layout.signed
+
+
+def _cleaned(samples: Array, layout: Layout) -> Array:
     """Keep BitsStored bits and extend the sign; the others may hold anything (part 5, 8.1.1)."""
-    samples = samples.astype(samples.dtype.newbyteorder("="), copy=False)
     if samples.dtype.kind == "f":
-        return samples
-    samples = samples.view(f"{'i' if layout.signed else 'u'}{samples.itemsize}")
-    unused = 8 * samples.itemsize - layout.bits_stored
-    if unused <= 0 or (not layout.signed and samples.max() < 2**layout.bits_stored):
+        return samples.astype(samples.dtype.newbyteorder("="), copy=False)
+    size = max(samples.itemsize, layout.sample_bytes)
+    samples = samples.astype(f"{samples.dtype.kind}{size}", copy=False)
+    samples = samples.view(f"{'i' if layout.signed else 'u'}{size}")
+    unused = 8 * size - layout.bits_stored
+    below = layout.high_bit + 1 - layout.bits_stored
+    # A HighBit that is simply wrong is commoner than one that is meant, so the data must agree.
+    if 0 < below <= unused and not (samples & (2**below - 1)).any():
+        samples = samples >> below
+    if unused == 0 or (not layout.signed and samples.max() < 2**layout.bits_stored):
         return samples
     return np.asarray((samples << unused) >> unused)
 
 
 def _fragments(image: DicomImage) -> Iterator[bytes]:
-    return islice(generate_frames(image.file, number_of_frames=image.frames), image.frames)
+    assert isinstance(image.file, BytesIO)
+    # A cursor of its own, since pydicom moves the file's to fetch deferred values.
+    file = BytesIO(image.file.getvalue())
+    file.seek(image.pixels.start)
+    return generate_frames(file, number_of_frames=image.frames)
+
+
+def _pixel_bytes(image: DicomImage, layout: Layout) -> memoryview:
+    """Return the value in place: a copy of a radiograph costs as much as its resizing."""
+    assert isinstance(image.file, BytesIO)
+    needed = image.frames * image.rows * image.columns * layout.samples * layout.sample_bytes
+    end = image.pixels.start + min(image.pixels.length, needed + needed % 2)
+    # Reading the last byte makes a deflated file inflate that far.
+    image.file.seek(end - 1)
+    image.file.read(1)
+    return memoryview(image.file.getvalue())[image.pixels.start : end]
 
 
 def _native(image: DicomImage, layout: Layout) -> Iterator[Array]:
     syntax = uid.ExplicitVRLittleEndian if layout.byte_order == "<" else uid.ExplicitVRBigEndian
     decoded = get_decoder(syntax).iter_array(
-        image.file.read(image.pixels.length),
+        _pixel_bytes(image, layout),
         raw=True,
         view_only=True,
         correct_unused_bits=False,
