@@ -54,7 +54,8 @@ def decode_2000(stream: bytes, grid: Grid, floor: int | None) -> tuple[Array, Gr
         floor = floor * 2 // 3
     available, reversible = _wavelet(stream)
     levels = min(grid.halvings(floor), available)
-    if levels == 0 or image.mode not in ("L", "I;16"):
+    # At 8 bits the reversible filter's rounding is too coarse for the networks.
+    if levels == 0 or not (image.mode == "I;16" or (image.mode == "L" and not reversible)):
         return imagecodecs.jpeg2k_decode(stream, numthreads=1), grid
     image.skip_levels(levels)
     values = np.asarray(image)

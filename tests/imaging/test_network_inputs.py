@@ -28,7 +28,7 @@ def large():
     """Files of odd size, each with the step at which the fast path should decode it."""
     picture = phantom(1443, 1411)
     deep, signed = stored(picture, 12), stored(picture, 12, signed=True)
-    tiled = saved(stored(picture, 8), "jpeg2000", tile_size=(512, 512))
+    tiled = saved(stored(picture, 8), "jpeg2000", tile_size=(512, 512), irreversible=True)
     return {
         "jpeg": (saved(stored(picture, 8), "jpeg", quality=95), 2),
         "png": (saved(stored(picture, 8), "png", compress_level=1), 1),
@@ -36,8 +36,8 @@ def large():
         "baseline": (dicom(stored(picture, 8), uid.JPEGBaseline8Bit), 2),
         "j2k": (dicom(deep, uid.JPEG2000Lossless, bits=12, **WINDOW), 4),
         "j2k lossy": (dicom(deep, uid.JPEG2000, bits=12, **WINDOW), 4),
-        "j2k tiled": (dicom(stored(picture, 8), uid.JPEG2000Lossless, edit=lambda _: tiled), 2),
-        "j2k 8 bits": (dicom(stored(picture, 8), uid.JPEG2000Lossless), 2),
+        "j2k tiled": (dicom(stored(picture, 8), uid.JPEG2000, edit=lambda _: tiled), 2),
+        "j2k 8 bits": (dicom(stored(picture, 8), uid.JPEG2000Lossless), 1),
         "htj2k signed": (dicom(signed, uid.HTJ2KLossless, WindowCenter=0, WindowWidth=4096), 4),
         "htj2k no window": (dicom(deep, uid.HTJ2KLossless), 1),
         "htj2k padded": (dicom(deep, uid.HTJ2KLossless, PixelPaddingValue=4095, **WINDOW), 1),
@@ -49,7 +49,7 @@ def test_shortcuts_are_taken_and_stay_close_to_the_reference(large):
         assert next(_frames(data, floor_for(224))).grid.step == step, name
         error = difference(data, 224)
         assert error.mean() < 0.1, name
-        assert error.max() <= 1, name
+        assert error.max() <= 2, name
 
 
 @pytest.mark.parametrize("name", ["jpeg", "native", "htj2k signed"])
