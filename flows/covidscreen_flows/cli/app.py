@@ -12,6 +12,7 @@ from covidscreen.errors import CovidscreenError, InputError
 from covidscreen_flows import JOBS
 from covidscreen_flows.cli import Terminated, terminal
 from covidscreen_flows.cli.jobs import job_command
+from covidscreen_flows.cli.tools import add_tools
 from covidscreen_flows.server.process import ServerProcess
 
 
@@ -26,6 +27,7 @@ def build(server: ServerProcess) -> App:
     jobs = Group("Jobs", sort_key=0)
     for rank, (job, description) in enumerate(JOBS.items()):
         app.command(job_command(job, server), name=job, help=description, group=jobs, sort_key=rank)
+    add_tools(app)
     return app
 
 
@@ -49,6 +51,5 @@ def run(arguments: list[str], server: ServerProcess) -> int:
         terminal.remark(traceback.format_exc())
         message, code = f"Unexpected {type(error).__name__}: {error}", 1
     terminal.remark(message if code > 128 else f"Error: {message}")
-    if "--json" in arguments:
-        terminal.show_json({"error": message})
+    terminal.answer({"error": message}, [], "--json" in arguments)
     return code

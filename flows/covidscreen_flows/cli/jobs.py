@@ -46,11 +46,9 @@ def _run(job: str, options: WorkspaceOptions, server: ServerProcess) -> JobResul
 
 
 def _report(result: JobResult, json: bool) -> None:
-    if json:
-        terminal.show_json(result.summary | ({"error": result.failure} if result.failure else {}))
-        for line in result.private_lines:
-            terminal.remark(line)
-    else:
-        terminal.show([*result.lines, *result.private_lines])
+    summary = result.summary | ({"error": result.failure} if result.failure else {})
+    terminal.answer(summary, [*result.lines, *result.private_lines], json)
+    if json and result.private_lines:
+        terminal.remark("\n".join(result.private_lines))
     if result.failure:
         terminal.remark(f"Error: {result.failure}")

@@ -21,17 +21,13 @@ from rich.progress import (
 
 from covidscreen.progress import Observer
 
-_CONTROL_CHARACTERS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+_CONTROL_CHARACTERS = re.compile(r"[\x00-\x08\x0b-\x1f\x80-\x9f]")
 _SECONDS_BETWEEN_LINES = 30.0
 
 
-def show(lines: Iterable[str]) -> None:
-    for line in lines:
+def answer(summary: Mapping[str, Any], lines: Iterable[str], as_json: bool) -> None:
+    for line in [json.dumps(summary, indent=2, default=str)] if as_json else lines:
         print(_inert(line))
-
-
-def show_json(value: Mapping[str, Any]) -> None:
-    print(json.dumps(value, indent=2, default=str))
 
 
 def remark(message: str) -> None:

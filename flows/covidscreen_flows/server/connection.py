@@ -62,7 +62,7 @@ def check_server(url: str) -> None:
 def _use(server: ServerProcess) -> None:
     url = server.wait_until_ready()
     # A hospital's web proxy cannot reach this machine's loopback, and must not see the secret.
-    direct = os.environ.get("no_proxy") or os.environ.get("NO_PROXY")  # noqa: SIM112
+    direct = os.environ.get("no_proxy") or os.environ.get("NO_PROXY")
     os.environ.update(
         no_proxy=",".join(filter(None, [direct, httpx.URL(url).host])),
         PREFECT_API_URL=url,

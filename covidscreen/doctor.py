@@ -1,0 +1,202 @@
+"""Check that this machine and its workers can run a job, and say how to mend what is wrong.
+
+`--help` reads the options here, so whatever is heavy is imported by the check that needs it.
+"""
+
+import platform
+import uuid
+from collections.abc import Callable, Iterator
+from contextlib import closing
+from dataclasses import dataclass
+from functools import partial
+from typing import TYPE_CHECKING
+
+from pydantic import Field
+
+import covidscreen
+from covidscreen.errors import ClusterError, CovidscreenError, InputError, StorageError
+from covidscreen.hardware import count_gpus
+from covidscreen.options import ClusterOptions, WorkspaceOptions
+from covidscreen.options.jobs import RecipeOptions
+from covidscreen.progress import Observer
+from covidscreen.storage import open_storage
+from covidscreen.workspace import Workspace
+
+if TYPE_CHECKING:
+    from distributed import Client, Worker
+
+_PILLOW_FEATURES = ("jpg", "jpg_2000", "zlib", "libtiff", "webp")
+_IMAGECODECS = ("JPEG8", "JPEGLS", "JPEG2K", "DICOMRLE", "PNG", "TIFF")
+
+
+class DoctorOptions(RecipeOptions, ClusterOptions, WorkspaceOptions):
+    archive: str | None = Field(None, description="An archive to check as well.")
+    archive_profile: str | None = Field(None, description="AWS profile for the archive.")
+    wait: float = Field(10, gt=0, description="Seconds to wait while the cluster has no worker.")
+
+
+@dataclass(frozen=True)
+class Finding:
+    """Where something is wrong, `message` says how to mend it."""
+
+    check: str
+    ok: bool
+    message: str
+
+
+def examine(options: DoctorOptions, observer: Observer | None = None) -> list[Finding]:
+    """Like a first run, this creates the workspace and copies the recipe's weights into it."""
+    findings = [attempt("Codecs", _codecs), workspace := attempt("Workspace", _workspace, options)]
+    if options.archive:
+        findings.append(attempt("Archive", _archive, options))
+    if workspace.ok:
+        findings.append(attempt("Weights", _weights, options))
+    return [*findings, *_cluster(options, observer or Observer(), workspace.ok)]
+
+
+def attempt(check: str, describe: Callable[..., str], *arguments: object) -> Finding:
+    try:
+        return Finding(check, True, describe(*arguments))
+    except CovidscreenError as error:
+        return Finding(check, False, " ".join(str(error).splitlines()))
+
+
+def weights_needed(options: RecipeOptions) -> list[str]:
+    from covidscreen.learning.recipes import load_recipe
+
+    recipe = load_recipe(options.recipe)
+    if options.backbones:
+        recipe = recipe.with_backbones(options.backbones)
+    return recipe.weights_needed()
+
+
+def _codecs() -> str:
+    import imagecodecs
+    from PIL import features
+
+    missing = [name for name in _PILLOW_FEATURES if not features.check(name)]
+    missing += [name for name in _IMAGECODECS if not getattr(imagecodecs, name).available]
+    if missing:
+        raise CovidscreenError(
+            f"These decoders are missing: {', '.join(missing)}. Install the published builds: "
+            "`pip install --force-reinstall --only-binary :all: pillow imagecodecs`."
+        )
+    return "JPEG, JPEG Lossless, JPEG-LS, JPEG 2000, RLE, PNG, TIFF and WebP are available."
+
+
+def _open(options: WorkspaceOptions, *, create: bool) -> Workspace:
+    return Workspace.open(options.workspace, options.workspace_profile, create=create)
+
+
+def _workspace(options: DoctorOptions, create: bool = True) -> str:
+    storage = _open(options, create=create).storage
+    key = f"doctor-{uuid.uuid4().hex}"
+    storage.create(key, b"first")
+    try:
+        if storage.create(key, b"second") or storage.read(key) != b"first":
+            raise StorageError(
+                f"{storage.url} ignores conditional writes, so two runs could overwrite each "
+                "other's model. Upgrade the object store to one that honours If-None-Match."
+            )
+    finally:
+        storage.delete(key)
+    return f"{storage.url} can be read and written."
+
+
+def _archive(options: DoctorOptions) -> str:
+    storage = open_storage(str(options.archive), options.archive_profile)
+    storage.check(must_exist=True)
+    first = next((file for file in storage.walk() if not file.problem), None)
+    if first is None:
+        raise InputError(f"{storage.url} holds no readable file. Check the path and its mount.")
+    with storage.open(first.path, first.size) as file:
+        file.read(1)
+    return f"{storage.url} can be listed and read."
+
+
+def _weights(options: DoctorOptions) -> str:
+    from covidscreen.features.weights import read_weights, resolve_backbone
+
+    storage = _open(options, create=False).storage
+    names = weights_needed(options)
+    for name in names:
+        read_weights(storage, resolve_backbone(storage, name, options.weights))
+    return f"The workspace holds {', '.join(names)}."
+
+
+def _cluster(options: DoctorOptions, observer: Observer, with_storage: bool) -> list[Finding]:
+    from covidscreen.cluster import Cluster
+
+    try:
+        with closing(Cluster(options, observer)) as cluster:
+            cluster.slots()
+            return list(_hosts(cluster.client, options if with_storage else None))
+    except CovidscreenError as error:
+        return [Finding("Cluster", False, error.summary)]
+
+
+def _hosts(client: "Client", options: DoctorOptions | None) -> Iterator[Finding]:
+    release = _release()
+    try:
+        yield client.run_on_scheduler(partial(attempt, "Scheduler", _same_release, release))
+    except ImportError as error:
+        yield Finding("Scheduler", False, _cannot_import(error))
+    if options:
+        # A relative path would mean another folder to each worker.
+        places = {"workspace": _open(options, create=False).storage.url}
+        if options.archive:
+            places["archive"] = open_storage(options.archive, options.archive_profile).url
+        options = options.model_copy(update=places)
+    answers = client.run(_examine_worker, release, options, on_error="return")
+    for address, answer in sorted(answers.items()):
+        if isinstance(answer, Exception):
+            answer = Finding("", False, _cannot_import(answer))
+        yield Finding(f"Worker {address}", answer.ok, answer.message)
+
+
+def _cannot_import(error: Exception) -> str:
+    return f"{type(error).__name__}: {error}. Install {_release()} there, and restart it."
+
+
+def _release() -> str:
+    import distributed
+
+    python = ".".join(platform.python_version_tuple()[:2])
+    return f"covidscreen {covidscreen.__version__}, Dask {distributed.__version__}, Python {python}"
+
+
+def _same_release(expected: str) -> str:
+    if _release() != expected:
+        raise ClusterError(f"It has {_release()}. Install {expected} there, and restart it.")
+    return f"{expected}."
+
+
+def _examine_worker(release: str, options: DoctorOptions | None, dask_worker: "Worker") -> Finding:
+    def describe() -> str:
+        _same_release(release)
+        if not dask_worker.nanny or dask_worker.state.nthreads != 1:
+            raise ClusterError(
+                "Start it with a nanny and --nthreads 1, so that a file that crashes its decoder "
+                "costs one task, and the worker comes back."
+            )
+        _codecs()
+        if options:
+            _workspace(options, create=False)
+        if options and options.archive:
+            _archive(options)
+        return f"{release}; {_processor()}."
+
+    return attempt("Worker", describe)
+
+
+def _processor() -> str:
+    if not count_gpus():
+        return "no GPU"
+    import torch
+
+    if not torch.cuda.is_available():
+        raise ClusterError(
+            f"It has a GPU that PyTorch {torch.__version__} cannot use. Install a CUDA build of "
+            "PyTorch that suits its driver, or hide the GPU with CUDA_VISIBLE_DEVICES=''."
+        )
+    return str(torch.cuda.get_device_name())

@@ -1,0 +1,1 @@
+"""`covidscreen serve`: scheduled scans and on-demand jobs on one machine."""

@@ -1,0 +1,83 @@
+"""Bring up the server and the deployments, and start their runs until told to stop."""
+
+import asyncio
+import os
+import secrets
+from collections.abc import Callable
+from pathlib import Path
+
+from covidscreen.jobs.preflight import preflight
+from prefect.runner import Runner
+from prefect.settings import get_current_settings
+
+from covidscreen.errors import CovidscreenError
+from covidscreen.storage import open_storage
+from covidscreen_flows.server.connection import configured_url, connected, printable
+from covidscreen_flows.server.process import PrefectError, ServerProcess
+from covidscreen_flows.serving.config import Config, read_config
+from covidscreen_flows.serving.deployments import deployments_of
+
+_LOGIN_FILE = "covidscreen-login"
+_SERVER_SETTINGS = {
+    # The database counts a scan's slot as taken until its lease expires. Were leases kept in
+    # memory, a power cut during a scan would block that scan for good.
+    "PREFECT_SERVER_CONCURRENCY_LEASE_STORAGE": (
+        "prefect.server.concurrency.lease_storage.filesystem"
+    ),
+    "PREFECT_SERVER_UI_SHOW_PROMOTIONAL_CONTENT": "false",
+}
+
+
+def serve(file: Path, say: Callable[[str], None]) -> None:
+    config = read_config(file)
+    # Runs inherit this, so the paths in the file and in forms are relative to the file.
+    os.chdir(file.resolve().parent)
+    with ServerProcess() as server:
+        if url := configured_url():
+            greeting = f"Using the Prefect server at {printable(url)}."
+        else:
+            greeting = _start(server, config)
+        _check_scans(config)
+        with connected(server):
+            runner = Runner(name="covidscreen", limit=config.max_runs)
+            for deployment in deployments_of(config):
+                runner.add_deployment(deployment)
+            say(greeting)
+            say(f"Serving {len(config.scan)} scheduled scan(s), and every job on demand.")
+            asyncio.run(_run(runner, None if url else server))
+
+
+def _start(server: ServerProcess, config: Config) -> str:
+    settings = get_current_settings()
+    home = open_storage(str(settings.home))
+    if given := settings.server.api.auth_string:
+        server.auth, source = given.get_secret_value(), "PREFECT_SERVER_API_AUTH_STRING"
+    else:
+        home.create(_LOGIN_FILE, f"admin:{secrets.token_urlsafe(24)}\n".encode())
+        server.auth, source = home.read(_LOGIN_FILE).decode().strip(), home.locate(_LOGIN_FILE)
+    if not server.auth:
+        raise PrefectError(f"{source} is empty. It must hold USER:PASSWORD.")
+    host, port = config.server.host, config.server.port
+    # By default Prefect unpacks its UI into site-packages, which a service's user cannot write.
+    pages = settings.server.ui.static_directory or home.locate("ui")
+    server.start(host, port, PREFECT_SERVER_UI_STATIC_DIRECTORY=pages, **_SERVER_SETTINGS)
+    return f"The Prefect UI is at http://{host}:{port}. Its login is in {source}."
+
+
+def _check_scans(config: Config) -> None:
+    for scan in config.scan:
+        try:
+            preflight(config.options_of(scan))
+        except CovidscreenError as error:
+            raise type(error)(f"Scan {scan.name}: {error.summary}", error.details) from None
+
+
+async def _run(runner: Runner, server: ServerProcess | None) -> None:
+    """End with the server, which the runner would poll for ever, so that systemd restarts both."""
+    running = asyncio.create_task(runner.start())
+    while not running.done():
+        if server and not server.is_running():
+            runner.pause_on_shutdown = False
+            raise PrefectError("The built-in Prefect server stopped. Start `serve` again.")
+        await asyncio.wait([running], timeout=2)
+    running.result()
