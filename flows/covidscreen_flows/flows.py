@@ -1,6 +1,6 @@
 """One Prefect flow for each job. Deployments name them as `covidscreen_flows.flows.screen`."""
 
-from typing import Any
+from typing import Annotated, Any
 
 from prefect import State, flow
 
@@ -15,6 +15,7 @@ from covidscreen.options import (
     ValidateOptions,
 )
 from covidscreen_flows import JOBS
+from covidscreen_flows.forms import Form
 from covidscreen_flows.running import run_job
 
 
@@ -29,35 +30,35 @@ def _settings(job: str) -> dict[str, Any]:
 
 
 @flow(**_settings("screen"))
-def screen(options: ScreenOptions) -> State[Any]:
+def screen(options: Annotated[ScreenOptions, Form]) -> State[Any]:
     return run_job(covidscreen.screen, options)
 
 
 @flow(**_settings("train"))
-def train(options: TrainOptions) -> State[Any]:
+def train(options: Annotated[TrainOptions, Form]) -> State[Any]:
     return run_job(covidscreen.train, options)
 
 
 @flow(**_settings("evaluate"))
-def evaluate(options: EvaluateOptions) -> State[Any]:
+def evaluate(options: Annotated[EvaluateOptions, Form]) -> State[Any]:
     return run_job(covidscreen.evaluate, options)
 
 
 @flow(**_settings("validate"))
-def validate(options: ValidateOptions) -> State[Any]:
+def validate(options: Annotated[ValidateOptions, Form]) -> State[Any]:
     return run_job(covidscreen.validate, options)
 
 
 @flow(**_settings("tune"))
-def tune(options: TuneOptions) -> State[Any]:
+def tune(options: Annotated[TuneOptions, Form]) -> State[Any]:
     return run_job(covidscreen.tune, options)
 
 
 @flow(**_settings("extract"))
-def extract(options: ExtractOptions) -> State[Any]:
+def extract(options: Annotated[ExtractOptions, Form]) -> State[Any]:
     return run_job(covidscreen.extract, options)
 
 
 @flow(**_settings("demo"))
-def demo(options: DemoOptions) -> State[Any]:
+def demo(options: Annotated[DemoOptions, Form]) -> State[Any]:
     return run_job(covidscreen.demo, options)

@@ -15,6 +15,8 @@ from covidscreen_flows.cli.jobs import job_command
 from covidscreen_flows.cli.tools import add_tools
 from covidscreen_flows.server.process import ServerProcess
 
+PLAIN_VALUES = Parameter(negative=(), json_list=False, json_dict=False)
+
 
 def build(server: ServerProcess) -> App:
     app = App(
@@ -22,7 +24,7 @@ def build(server: ServerProcess) -> App:
         help=covidscreen.__doc__,
         version=covidscreen.__version__,
         help_format="plaintext",
-        default_parameter=Parameter(negative=(), json_list=False, json_dict=False),
+        default_parameter=PLAIN_VALUES,
     )
     jobs = Group("Jobs", sort_key=0)
     for rank, (job, description) in enumerate(JOBS.items()):

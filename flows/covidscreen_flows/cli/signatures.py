@@ -9,17 +9,10 @@ from pydantic import BaseModel, ValidationError
 from pydantic.fields import FieldInfo
 
 from covidscreen.errors import InputError
-from covidscreen.options import ArchiveOptions, ClusterOptions, WorkspaceOptions
-from covidscreen.options.labels import LabelRules
+from covidscreen_flows.forms import SECTIONS, section_of
 from covidscreen_flows.problems import describe_problems
 
-_OWN = Group("Options", sort_key=0)
-_SHARED: dict[type[BaseModel], Group] = {
-    WorkspaceOptions: Group("Workspace", sort_key=3),
-    ClusterOptions: Group("Cluster", sort_key=4),
-    LabelRules: Group("Labels", sort_key=1),
-    ArchiveOptions: Group("Archive", sort_key=2),
-}
+_GROUPS = {name: Group(name, sort_key=rank) for rank, name in enumerate(SECTIONS)}
 
 
 def takes(model: type[BaseModel], command: Callable[..., int]) -> Callable[..., int]:
@@ -50,11 +43,10 @@ def _flag(place: tuple[int | str, ...]) -> str:
 
 def _parameter(name: str, field: FieldInfo) -> inspect.Parameter:
     positional = name == "archive" and field.is_required()
-    group = next((group for model, group in _SHARED.items() if name in model.model_fields), _OWN)
     default = field.get_default(call_default_factory=True)
     settings = Parameter(
         help=field.description,
-        group=None if positional else group,
+        group=None if positional else _GROUPS[section_of(name)],
         show_default=not field.default_factory and default is not None and default is not False,
         converter=_as_typed if field.annotation == str | None else None,
     )
@@ -71,4 +63,6 @@ def _as_typed(kind: Any, tokens: Sequence[Token]) -> str:
     return tokens[-1].value
 
 
-Json = Annotated[bool, Parameter(group=_OWN, show_default=False, help="Print one JSON object.")]
+Json = Annotated[
+    bool, Parameter(group=_GROUPS["Options"], show_default=False, help="Print one JSON object.")
+]

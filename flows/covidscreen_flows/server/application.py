@@ -1,6 +1,7 @@
 """Prefect's own server application, on a database that is safe to share and to interrupt."""
 
 import asyncio
+import logging
 import socket
 import threading
 from collections.abc import Callable
@@ -41,6 +42,8 @@ def run(
             serving = asyncio.create_task(server.serve([listener]))
             when_ready()
             await asyncio.to_thread(until.wait)
+            # Open websockets, cut short, would each log a traceback.
+            logging.disable()
             serving.cancel()
 
     asyncio.run(serve())

@@ -34,6 +34,8 @@ def main(host: str, port: int) -> None:
     except OSError as error:
         _answer(error=f"cannot listen on {host}:{port}: {error.strerror}.")
         return
+    # asyncio sets this only on sockets of its own making; without it each reply waits 40 ms.
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     url = f"http://{'127.0.0.1' if host == '0.0.0.0' else host}:{listener.getsockname()[1]}"
     os.environ.setdefault("PREFECT_SERVER_CORS_ALLOWED_ORIGINS", url)
     os.environ.setdefault("PREFECT_SERVER_UI_API_URL", "/api")

@@ -32,6 +32,10 @@ def serve(file: Path, say: Callable[[str], None]) -> None:
     config = read_config(file)
     # Runs inherit this, so the paths in the file and in forms are relative to the file.
     os.chdir(file.resolve().parent)
+    # A run started through the API replaces all of its deployment's options, these among them.
+    os.environ["COVIDSCREEN_WORKSPACE"] = config.workspace
+    if config.weights:
+        os.environ["COVIDSCREEN_WEIGHTS"] = config.weights
     with ServerProcess() as server:
         if url := configured_url():
             greeting = f"Using the Prefect server at {printable(url)}."
