@@ -33,8 +33,8 @@ def run_weka(*arguments, java_options=("-XX:TieredStopAtLevel=1", "-XX:+UseSeria
     return done.stdout
 
 
-def write_arff(path, X, y, classes=None):
-    labels = ",".join(f"c{label}" for label in range(classes or y.max() + 1))
+def write_arff(path, X, y):
+    labels = ",".join(f"c{label}" for label in range(y.max() + 1))
     with path.open("w") as file:
         file.write("@relation features\n")
         file.writelines(f"@attribute f{column} numeric\n" for column in range(X.shape[1]))
@@ -70,3 +70,9 @@ def weka_probabilities(classifier, train, test, *options):
     )
     rows = [line.split()[-1] for line in output.splitlines() if re.match(r"\s*\d+\s+\d+:", line)]
     return np.array([row.replace("*", "").split(",") for row in rows], dtype=float)
+
+
+def weka_accuracy(classifier, arff):
+    """Accuracy in Weka's own 10-fold cross-validation."""
+    output = run_weka(f"weka.classifiers.{classifier}", "-t", arff, "-v", "-o")
+    return float(re.search(r"Correctly Classified Instances\s+\d+\s+([\d.]+)", output)[1]) / 100

@@ -113,7 +113,7 @@ def _k2_parents(bins: Integers, sizes: Integers, y: Integers, most: int) -> Inte
         return parents
     sets, informative = BinSets(bins, sizes), np.flatnonzero(sizes > 1)
     for rank, feature in enumerate(informative):
-        own, context, earlier = sets.of(feature), y, informative[:rank]
+        own, context, earlier = sets.of(int(feature)), y, informative[:rank]
         for slot in range(min(most, rank)):
             cells = row_sets(context, np.unique(context))[:, None] & own
             current = _bayes_score(np.bitwise_count(cells).sum(axis=2)[..., None])[0]

@@ -48,7 +48,7 @@ def to_bins(X: Floats, cuts: Floats) -> Integers:
 def _cut_recursively(cutter: EntropyCutter, edges: Integers, count_candidates: bool) -> Integers:
     """Cuts all features' runs together, one level of the recursion at a time."""
     starts, stops = edges[:-1], edges[1:]
-    positions = [np.empty(0, dtype=np.intp)]
+    positions: list[Integers] = [np.empty(0, dtype=np.intp)]
     while (mixed := cutter.entropy(starts, stops) > 0).any():
         starts, stops = starts[mixed], stops[mixed]
         cuts = cutter.best_cuts(starts, stops)

@@ -8,12 +8,12 @@ from covidscreen.learning.estimators.base import (
     Classifier,
     Floats,
     Integers,
-    Mask,
     normalise_scores,
 )
 from covidscreen.learning.estimators.bayes import BinnedNetwork, log_frequencies, log_prior
 from covidscreen.learning.estimators.columns import EntropyCutter, SortedColumns, sort_in_batches
 from covidscreen.learning.estimators.discretize import bin_counts, mdl_cuts, to_bins
+from covidscreen.learning.estimators.folds import weka_folds
 
 _FOLDS = 5
 _FEWEST_ROWS_TO_SPLIT = 30
@@ -63,22 +63,24 @@ class NBTree(Classifier):
     def _best_split(self, X: Floats, y: Integers) -> tuple[int, float] | None:
         columns, classes = list(sort_in_batches(X)), len(self.classes_)
 
-        def errors(rows: Mask) -> int:
-            if rows.sum() <= _FOLDS:
-                return int(rows.sum())
-            cuts = mdl_cuts((batch.where(rows) for batch in columns), y)
+        def errors(rows: Integers) -> int:
+            if len(rows) <= _FOLDS:
+                return len(rows)
+            keep = np.bincount(rows, minlength=len(y)) > 0
+            cuts = mdl_cuts((batch.where(keep) for batch in columns), y)
             return _cross_validated_errors(X[rows], y[rows], cuts, classes)
 
-        unsplit = errors(np.ones(len(y), dtype=bool))
+        unsplit = errors(np.arange(len(y)))
         if unsplit == 0:
             return None
         gains, thresholds = np.hstack([_c45_thresholds(batch, y, classes) for batch in columns])
         ranked = np.argsort(-gains, kind="stable")[: self.candidates]
         best, fewest = None, unsplit
         for feature in np.sort(ranked[gains[ranked] > 0]):
-            lower = X[:, feature] <= thresholds[feature]
+            order = np.argsort(X[:, feature], kind="stable")
+            lower, upper = np.split(order, [(X[:, feature] <= thresholds[feature]).sum()])
             total = errors(lower)
-            if total < fewest and (total := total + errors(~lower)) < fewest:
+            if total < fewest and (total := total + errors(upper)) < fewest:
                 best, fewest = (int(feature), float(thresholds[feature])), total
         return best if (unsplit - fewest) / unsplit >= _LEAST_ERROR_REDUCTION else None
 
@@ -99,7 +101,7 @@ def _cross_validated_errors(X: Floats, y: Integers, cuts: Floats, classes: int) 
     informative = sizes > 1
     bins, sizes = to_bins(X, cuts)[:, informative], sizes[informative]
     cells, width = bins + (np.cumsum(sizes) - sizes), int(sizes.sum())
-    folds = np.argsort(np.argsort(y, kind="stable")) % _FOLDS
+    folds = weka_folds(y, _FOLDS, seed=1)
     parts = folds * classes + y
     rows = np.bincount(parts, minlength=_FOLDS * classes).reshape(_FOLDS, classes)
     counts = np.bincount((parts[:, None] * width + cells).ravel(), minlength=rows.size * width)

@@ -23,7 +23,8 @@ class Logistic(Classifier):
 
     def _fit(self, X: Floats, y: Integers) -> None:
         self.scaler_ = StandardScaler().fit(X)
-        self.model_ = LogisticRegression(C=self.C, max_iter=20_000)
+        # On wide data L-BFGS meets the same tolerance much further from the optimum.
+        self.model_ = LogisticRegression(C=self.C, solver="newton-cg", max_iter=1000)
         self.model_.fit(self.scaler_.transform(X), y)
 
     def _probabilities(self, X: Floats) -> Floats:

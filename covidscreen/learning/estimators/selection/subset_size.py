@@ -6,7 +6,7 @@ import numpy as np
 from sklearn.preprocessing import MinMaxScaler
 
 from covidscreen.learning.estimators.base import Floats, Integers, Mask
-from covidscreen.learning.estimators.selection.folds import weka_folds
+from covidscreen.learning.estimators.folds import weka_folds
 from covidscreen.learning.estimators.selection.merit import CfsMerit, Subset
 from covidscreen.learning.estimators.selection.searches import climb, grow
 from covidscreen.learning.estimators.selection.svm_batch import decisions, fit_svms
@@ -51,8 +51,8 @@ class SvmFold:
         weights = np.empty((len(candidates), len(self._pairs), len(shared) + 1))
         for index, (negative, positive) in enumerate(self._pairs):
             signs = (labels == positive).astype(np.float32) - (labels == negative)
-            signed = (np.compress(signs != 0, part * signs, axis=1) for part in (shared, extra))
-            weights[:, index] = fit_svms(*signed, start=self._weights[subset][index])
+            common, own = (np.compress(signs != 0, x * signs, axis=1) for x in (shared, extra))
+            weights[:, index] = fit_svms(common, own, start=self._weights[subset][index])
         for candidate, fitted in zip(candidates.tolist(), weights, strict=True):
             self._weights[(*subset, candidate)] = fitted
         return -self._errors(weights, shared, extra, labels)
