@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator
 from contextlib import closing
 from dataclasses import dataclass
 from functools import partial
+from importlib.metadata import version
 from typing import TYPE_CHECKING
 
 from pydantic import Field
@@ -48,7 +49,9 @@ def examine(options: DoctorOptions, observer: Observer | None = None) -> list[Fi
     """Like a first run, this creates the workspace and copies the recipe's weights into it."""
     findings = [attempt("Codecs", _codecs), workspace := attempt("Workspace", _workspace, options)]
     if options.archive:
-        findings.append(attempt("Archive", _archive, options))
+        findings.append(archive := attempt("Archive", _archive, options))
+        if not archive.ok:  # Each worker would only say the same.
+            options = options.model_copy(update={"archive": None})
     if workspace.ok:
         findings.append(attempt("Weights", _weights, options))
     return [*findings, *_cluster(options, observer or Observer(), workspace.ok)]
@@ -125,7 +128,7 @@ def _weights(options: DoctorOptions) -> str:
 
 
 def _cluster(options: DoctorOptions, observer: Observer, with_storage: bool) -> list[Finding]:
-    from covidscreen.cluster import Cluster
+    from covidscreen.cluster.dispatch import Cluster
 
     try:
         with closing(Cluster(options, observer)) as cluster:
@@ -155,14 +158,12 @@ def _hosts(client: "Client", options: DoctorOptions | None) -> Iterator[Finding]
 
 
 def _cannot_import(error: Exception) -> str:
-    return f"{type(error).__name__}: {error}. Install {_release()} there, and restart it."
+    return f"{error}. Install {_release()} there, and restart it."
 
 
 def _release() -> str:
-    import distributed
-
     python = ".".join(platform.python_version_tuple()[:2])
-    return f"covidscreen {covidscreen.__version__}, Dask {distributed.__version__}, Python {python}"
+    return f"covidscreen {covidscreen.__version__}, Dask {version('distributed')}, Python {python}"
 
 
 def _same_release(expected: str) -> str:

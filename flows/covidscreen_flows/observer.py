@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable
-from typing import Any
+from typing import Any, cast
 from uuid import UUID
 
 import httpx
@@ -82,6 +82,7 @@ class PrefectObserver(Observer):
         if known := self._artifacts.get(activity):
             update_progress_artifact(known, percent, description)
         else:
-            self._artifacts[activity] = create_progress_artifact(percent, description=description)
+            created = create_progress_artifact(percent, description=description)
+            self._artifacts[activity] = cast(UUID, created)
         if done >= total:
             del self._artifacts[activity]

@@ -1,0 +1,62 @@
+import datetime
+
+import pytest
+
+from covidscreen.errors import InputError
+from tests.flows.harness import DEPLOYMENTS
+
+SCAN = '[[scan]]\nname = "night"\narchive = "images"\nmodel = "cxr@1"\n'
+HOURLY = SCAN + "interval = 3600\n"
+
+
+def read_config(file):
+    # Importing Prefect creates its home, which the fixture below has by now moved.
+    from covidscreen_flows.serving import config
+
+    return config.read_config(file)
+
+
+@pytest.fixture(autouse=True)
+def _prefect_home(monkeypatch, tmp_path):
+    monkeypatch.setenv("PREFECT_HOME", str(tmp_path / "prefect"))
+
+
+def read(tmp_path, text, encoding="utf-8"):
+    (tmp_path / "serve.toml").write_text(text, encoding=encoding)
+    return read_config(tmp_path / "serve.toml")
+
+
+def test_the_example_is_valid():
+    config = read_config(DEPLOYMENTS / "serve.toml")
+    nightly = config.options_of(config.scan[0])
+    assert (nightly.since, nightly.prefix) == (datetime.date(2021, 1, 1), ["CR", "DX"])
+    assert config.scan[0].timezone == "Europe/London"
+
+
+def test_a_scan_inherits_what_it_does_not_set(tmp_path):
+    config = read(tmp_path, f'workspace = "shared"\nworkers = 3\n{HOURLY}workers = 1', "utf-8-sig")
+    options = config.options_of(config.scan[0])
+    assert (options.workspace, options.workers, options.new_only) == ("shared", 1, True)
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("worksapce = 'a'", "worksapce: unknown key"),
+        ("[server]\nprot = 1", "server prot: unknown key"),
+        (HOURLY + "sinse = 2021-01-01", "scan 1 sinse: unknown key"),
+        (HOURLY.replace("cxr@1", "cxr"), "scan 1 model: must be NAME@N"),
+        (HOURLY + "new_only = false", "scan 1 new_only"),
+        (HOURLY + HOURLY, "the name night is taken"),
+        (SCAN, "needs either cron or interval"),
+        (HOURLY + 'cron = "0 2 * * *"', "needs either cron or interval"),
+        (SCAN + 'cron = "0 2 * * *"', "cron needs a timezone"),
+        (SCAN + 'cron = "nightly"\ntimezone = "UTC"', "scan 1 cron: must be a cron expression"),
+        (SCAN + 'cron = "0 2 * * *"\ntimezone = "London"', "scan 1 timezone"),
+        (SCAN + "interval = 0", "scan 1 interval"),
+        ("workspace = ", "is not TOML"),
+    ],
+)
+def test_a_mistake_is_named(text, cause, tmp_path):
+    with pytest.raises(InputError, match=cause):
+        read(tmp_path, text)
