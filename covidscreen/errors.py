@@ -33,6 +33,10 @@ class RecipeError(InputError):
     """A recipe is unknown, malformed or unsuited to the data."""
 
 
+class DivergedError(RecipeError):
+    """Fine-tuning gave numbers that are not finite."""
+
+
 class WeightsError(InputError):
     """A backbone or its pretrained weights cannot be had."""
 

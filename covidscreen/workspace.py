@@ -52,6 +52,11 @@ class Workspace:
                     f"release reads up to {WORKSPACE_FORMAT}. Upgrade covidscreen."
                 )
             return Pseudonyms(bytes.fromhex(manifest["patient_key"]))
+        except FileNotFoundError:
+            raise InputError(
+                f"A worker cannot see the workspace {self.storage.url}. Workers on other hosts "
+                "need it on S3, or mounted at the same path."
+            ) from None
         except (ValueError, KeyError, TypeError):
             place = self.storage.locate(MANIFEST)
             raise InputError(f"{place} is damaged. Restore it from a backup.") from None

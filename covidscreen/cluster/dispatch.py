@@ -84,9 +84,16 @@ class Cluster:
             raise ClusterError(_SCHEDULER_LOST) from None
 
     def map(
-        self, activity: str, task: Callable[[Item], Result], items: Sequence[Item]
+        self,
+        activity: str,
+        task: Callable[[Item], Result],
+        items: Sequence[Item],
+        *,
+        in_driver: bool = False,
     ) -> list[Result]:
-        """`task(item)` for each item, in order."""
+        """`task(item)` for each item, in order. `in_driver` is for work too small to send."""
+        if in_driver:
+            return [task(item) for item in items]
         results: dict[int, Result] = {}
         if items:
             self._observer.progress(activity, 0, len(items))

@@ -1,0 +1,1 @@
+"""Splits, cross-validation, metrics, calibration and the audit."""

@@ -3,7 +3,7 @@
 import hashlib
 from typing import Literal
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, Field
 
 from covidscreen.imaging import PREPROCESSING_VERSION
 
@@ -17,8 +17,8 @@ class Backbone(BaseModel):
 
     model_config = ConfigDict(extra="forbid", frozen=True)
 
-    name: str
-    digest: str
+    name: str = Field(pattern=r"^(torchvision/)?\w[\w.-]*$")
+    digest: str = Field(pattern="^[0-9a-f]{64}$")
     size: int
     mean: tuple[float, float, float]
     std: tuple[float, float, float]

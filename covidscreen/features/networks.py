@@ -33,9 +33,7 @@ class Trunk(nn.Module):
 
     def forward(self, pixels: Tensor) -> Tensor:
         normalised = (pixels.unsqueeze(1).to(self.mean.dtype) - self.mean) / self.std
-        if not torch.jit.is_tracing():
-            normalised = normalised.contiguous(memory_format=torch.channels_last)
-        maps: Tensor = self.body(normalised)
+        maps: Tensor = self.body(normalised.contiguous(memory_format=torch.channels_last))
         return maps
 
 

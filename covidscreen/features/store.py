@@ -22,7 +22,7 @@ from covidscreen.storage.ledger import Ledger, Schema
 _INDEX: Schema = {
     "content": pl.String,
     "head": pl.UInt64,
-    "block": pl.Categorical,
+    "block": pl.Categorical(),
     "row": pl.UInt32,
 }
 _METADATA = "zarr.json"
@@ -34,12 +34,13 @@ class Rows:
 
     space: Space
     blocks: tuple[str, ...]
-    block: NDArray[np.intp]
-    row: NDArray[np.intp]
+    block: NDArray[np.int32]
+    row: NDArray[np.int32]
 
     def __getitem__(self, frames: NDArray[Any] | slice) -> Self:
         used, block = np.unique(self.block[frames], return_inverse=True)
-        return type(self)(self.space, tuple(self.blocks[i] for i in used), block, self.row[frames])
+        names = tuple(self.blocks[index] for index in used)
+        return type(self)(self.space, names, block.astype(np.int32), self.row[frames])
 
     def __len__(self) -> int:
         return len(self.row)
@@ -85,7 +86,7 @@ class FeatureStore:
         names = found["block"].unique().cast(pl.String).sort()
         block = found["block"].cast(pl.Enum(names)).to_physical()
         row = found["row"] + found["frame"]
-        return Rows(space, tuple(names), *(c.to_numpy().astype(np.intp) for c in (block, row)))
+        return Rows(space, tuple(names), *(c.to_numpy().astype(np.int32) for c in (block, row)))
 
     def locate(self, space: Space, frames: pl.DataFrame) -> Rows:
         if (rows := self.find(space, frames)) is None:

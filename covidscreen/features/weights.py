@@ -10,15 +10,15 @@ from covidscreen.storage import Storage, open_storage
 
 def store_weights(storage: Storage, weights: bytes) -> str:
     digest = digest_of(weights)
-    storage.write(_key(digest), weights)
+    storage.write(weights_key(digest), weights)
     return digest
 
 
 def read_weights(storage: Storage, backbone: Backbone) -> bytes:
-    weights = storage.get(_key(backbone.digest))
+    weights = storage.get(weights_key(backbone.digest))
     if weights is None or digest_of(weights) != backbone.digest:
         raise WeightsError(
-            f"The weights of {backbone.name} at {storage.locate(_key(backbone.digest))} are "
+            f"The weights of {backbone.name} at {storage.locate(weights_key(backbone.digest))} are "
             "missing or damaged. Restore that file or import the model again; for pretrained "
             "weights, delete it and run `covidscreen extract` with that backbone."
         )
@@ -66,7 +66,7 @@ def fetch_weights(folder: str, name: str) -> str:
     return str(file)
 
 
-def _key(digest: str) -> str:
+def weights_key(digest: str) -> str:
     return f"weights/{digest}.safetensors"
 
 
@@ -79,7 +79,7 @@ def _recall(storage: Storage, key: str) -> Backbone | None:
     if (record := storage.get(key)) is None:
         return None
     backbone = Backbone.model_validate_json(record)
-    return backbone if storage.exists(_key(backbone.digest)) else None
+    return backbone if storage.exists(weights_key(backbone.digest)) else None
 
 
 def _file_name(name: str, suffix: str = ".safetensors") -> str:

@@ -1,0 +1,1 @@
+"""Recipes, and the estimators, fine-tuning and optimisers that they name."""

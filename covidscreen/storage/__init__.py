@@ -3,11 +3,11 @@
 from functools import cache
 from pathlib import Path
 
-from covidscreen.errors import InputError
+from covidscreen.errors import InputError, StorageError
 from covidscreen.storage.base import Listed, Storage
 from covidscreen.storage.local import LocalStorage
 
-__all__ = ["Listed", "Storage", "open_storage", "read_file"]
+__all__ = ["Listed", "Storage", "open_storage", "read_file", "write_file"]
 
 
 def open_storage(location: str, profile: str | None = None) -> Storage:
@@ -31,8 +31,20 @@ def _open_bucket(path: str, profile: str | None) -> Storage:
 
 def read_file(location: str, profile: str | None = None) -> bytes:
     """The bytes of one file that the user named."""
-    folder, separator, name = location.rpartition("/")
+    storage, name = _folder_and_name(location, profile)
     try:
-        return open_storage(folder or separator or ".", profile).read(name)
+        return storage.read(name)
     except FileNotFoundError:
         raise InputError(f"There is no file at {location}.") from None
+    except StorageError as error:
+        raise InputError(f"{location} cannot be read. {error.summary}") from None
+
+
+def write_file(location: str, data: bytes) -> None:
+    storage, name = _folder_and_name(location, None)
+    storage.write(name, data)
+
+
+def _folder_and_name(location: str, profile: str | None) -> tuple[Storage, str]:
+    folder, separator, name = location.rpartition("/")
+    return open_storage(folder or separator or ".", profile), name

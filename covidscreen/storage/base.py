@@ -62,6 +62,11 @@ class Storage(ABC):
     def make_private(self) -> None:
         """Close a new, empty place to other users of this machine."""
 
+    def publish(self, folder: str, files: Iterable[tuple[str, bytes]]) -> None:
+        """Write a new folder. A bucket cannot rename, so there the last file marks it whole."""
+        for name, data in files:
+            self.write(f"{folder}/{name}", data)
+
     def locate(self, key: str) -> str:
         return f"{self.url}/{key}"
 

@@ -33,7 +33,8 @@ class Ledger:
         if rows.is_empty():
             return
         buffer = io.BytesIO()
-        rows.select(list(self.schema)).cast(pl.Schema(self.schema)).write_parquet(buffer)
+        typed = rows.select(list(self.schema)).cast(pl.Schema(self.schema))
+        typed.cast({pl.Categorical: pl.String}).write_parquet(buffer)
         data = buffer.getvalue()
         name = f"{time.time_ns():020d}-{rows.height}-{xxhash.xxh3_128_hexdigest(data)}.parquet"
         self.storage.write(f"{self.folder}/{name}", data)
@@ -79,4 +80,4 @@ class Ledger:
             parts = self.storage.get_many(f"{self.folder}/{name}" for name in batch)
             for name, data in zip(batch, parts, strict=True):
                 if data and name.endswith(f"-{xxhash.xxh3_128_hexdigest(data)}.parquet"):
-                    yield name, pl.read_parquet(data)
+                    yield name, pl.read_parquet(data).cast(pl.Schema(self.schema))

@@ -2,10 +2,11 @@
 
 import os
 import re
+import shutil
 import stat
 import uuid
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
@@ -23,6 +24,12 @@ class LocalStorage(Storage):
     def __init__(self, root: Path) -> None:
         self.root = root
         self.url = _as_text(str(root))
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, LocalStorage) and other.root == self.root
+
+    def __hash__(self) -> int:
+        return hash(self.root)
 
     def check(self, *, must_exist: bool) -> None:
         if not os.path.exists(self.root):
@@ -60,7 +67,8 @@ class LocalStorage(Storage):
     def names(self, prefix: str) -> list[str]:
         try:
             with self._explained("list", prefix):
-                found = os.listdir(self._path(prefix))
+                path = self._path(prefix)
+                found = [] if os.path.isfile(path) else os.listdir(path)
         except FileNotFoundError:
             return []
         return sorted(name for name in found if not name.startswith(_UNFINISHED))
@@ -91,6 +99,16 @@ class LocalStorage(Storage):
     def delete(self, key: str) -> None:
         with self._explained("delete", key):
             (self.root / key).unlink(missing_ok=True)
+
+    def publish(self, folder: str, files: Iterable[tuple[str, bytes]]) -> None:
+        staged = _UNFINISHED + uuid.uuid4().hex
+        try:
+            super().publish(staged, files)
+            with self._explained("write", folder):
+                (self.root / folder).parent.mkdir(parents=True, exist_ok=True)
+                (self.root / staged).rename(self.root / folder)
+        finally:
+            shutil.rmtree(self.root / staged, ignore_errors=True)
 
     def make_private(self) -> None:
         with self._explained("write", ""):

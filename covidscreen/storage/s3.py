@@ -68,7 +68,7 @@ class S3Storage(Storage):
                     yield Listed(item["Key"][len(self.prefix) :], item["Size"], item["ETag"])
 
     def names(self, prefix: str) -> list[str]:
-        keys = set()
+        keys: set[str] = set()
         for page in self._pages(prefix, Delimiter="/"):
             keys.update(item["Key"] for item in page.get("Contents", ()))
             keys.update(item["Prefix"][:-1] for item in page.get("CommonPrefixes", ()))

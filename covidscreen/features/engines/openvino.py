@@ -20,7 +20,7 @@ from covidscreen.storage.local import LocalStorage
 
 # Importing openvino reports usage unless this package fails to import.
 sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]
-import openvino
+import openvino  # noqa: E402
 
 _EXPORT_VERSION = 1
 # A fixed batch makes an image's features independent of the images beside it.

@@ -1,0 +1,92 @@
+"""What is known of each version of each file, so that it need not be opened again."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import polars as pl
+
+from covidscreen import __version__
+from covidscreen.archive.listing import short_hash
+from covidscreen.archive.status import set_aside
+from covidscreen.storage import Storage
+from covidscreen.storage.ledger import Ledger, Schema
+
+KEY = ["entry", "version"]
+_COMMON: Schema = {
+    "entry": pl.UInt64,
+    "version": pl.UInt64,
+    "problem": pl.Categorical(),
+    "release": pl.Categorical(),
+}
+_WORDS = (
+    *("format", "encoding", "photometric", "modality", "sop_class", "body_part", "view"),
+    *("image_type", "series_description", "kernel", "plane", "sex", "scanner"),
+)
+HEADERS: Schema = {
+    **_COMMON,
+    "is_image": pl.Boolean,
+    "head": pl.UInt64,
+    "study_key": pl.UInt64,
+    "series_key": pl.UInt64,
+    "instance_key": pl.UInt64,
+    **dict.fromkeys(("study_uid", "accession", "patient", "patient_number"), pl.String),
+    **dict.fromkeys(_WORDS, pl.Categorical()),
+    **dict.fromkeys(("rows", "columns"), pl.UInt32),
+    **dict.fromkeys(("frames", "bits"), pl.UInt16),
+    **dict.fromkeys(("position", "thickness", "age"), pl.Float32),
+    "study_date": pl.Date,
+}
+CONTENTS: Schema = {**_COMMON, "content": pl.String, "sketch": pl.UInt64}
+
+
+@dataclass(frozen=True)
+class Catalogue:
+    """Two tables for one archive: header facts, and the hashes of files that were read whole."""
+
+    headers: Ledger
+    contents: Ledger
+
+    @classmethod
+    def of(cls, workspace: Storage, archive: Storage) -> "Catalogue":
+        folder = f"catalogue/{archive_id(archive)}"
+        return cls(
+            Ledger(workspace, f"{folder}/headers", HEADERS),
+            Ledger(workspace, f"{folder}/contents", CONTENTS),
+        )
+
+    def compact(self) -> None:
+        self.headers.compact()
+        self.contents.compact()
+
+
+def archive_id(archive: Storage) -> str:
+    return f"{short_hash(archive.url):016x}"
+
+
+def record(ledger: Ledger, rows: Iterable[Mapping[str, Any]]) -> None:
+    stamped = [{**row, "release": __version__} for row in rows]
+    ledger.append(pl.DataFrame(stamped, schema=pl.Schema(ledger.schema), strict=False))
+
+
+def look_up(ledger: Ledger, files: pl.DataFrame, *, retry_failed: bool = False) -> pl.DataFrame:
+    """`files` with the ledger's columns and `known`; a recorded problem sets a file aside.
+
+    Problems count only for the release that met them, as a later one may read the file.
+    """
+    sound = pl.col("problem").is_null()
+    counts = sound if retry_failed else sound | (pl.col("release") == __version__)
+    rows = ledger.read(lambda part: part.filter(counts).drop("release"))
+    # A successful reading outranks a failed one.
+    best = rows.select(*KEY, sound=sound).with_row_index().sort("sound", descending=True)
+    positions = files.select(KEY).join(
+        best.unique(KEY, keep="first"), on=KEY, how="left", maintain_order="left"
+    )["index"]
+    columns = [positions.is_not_null().alias("known")]
+    # Column by column, to hold one copy of a large catalogue and not two.
+    for name in [name for name in rows.columns if name not in KEY]:
+        columns.append(rows.drop_in_place(name).gather(positions))
+    joined = files.with_columns(columns)
+    if "is_image" in ledger.schema:
+        joined = set_aside(joined, "excluded", pl.when(~pl.col("is_image")).then("problem"))
+    return set_aside(joined, "failed", pl.col("problem")).drop("problem")

@@ -1,0 +1,167 @@
+"""Fit recipes on splits of a cohort, in parallel, doing shared work once."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+import polars as pl
+
+from covidscreen.cluster.dispatch import Cluster
+from covidscreen.evaluation.cohort import Cohort, Indices
+from covidscreen.evaluation.splits import Split
+from covidscreen.evaluation.tasks import (
+    FineTuneTask,
+    FitTask,
+    Fitted,
+    StoredExamples,
+    StoredFineTune,
+    Tuned,
+    fine_tune_and_store,
+    fit,
+)
+from covidscreen.features.backbone import Backbone, Mode, Space, digest_of
+from covidscreen.features.store import FeatureStore, Rows
+from covidscreen.learning.plan import Plan
+from covidscreen.learning.recipes import FineTune
+
+
+class Request(NamedTuple):
+    """`keep` stores the fitted model. `leak` follows the recipe's paper."""
+
+    plan: Plan
+    split: Split
+    keep: bool = False
+    leak: bool = False
+
+
+class Fit(NamedTuple):
+    """`fitted.probabilities` has a row for each frame of the split's test studies."""
+
+    request: Request
+    fitted: Fitted
+    backbones: tuple[Backbone, ...]
+    seconds: float
+
+
+@dataclass
+class Fitter:
+    cohort: Cohort
+    store: FeatureStore
+    cluster: Cluster
+    mode: Mode
+    seed: int
+    _rows: dict[Space, Rows] = field(default_factory=dict)
+
+    def rows(self, space: Space) -> Rows:
+        if space not in self._rows:
+            self._rows[space] = self.store.locate(space, self.cohort.frames)
+        return self._rows[space]
+
+    def examples(self, spaces: Sequence[Space], studies: Indices) -> StoredExamples:
+        frames = self.cohort.frames_in(studies, fitted=True)
+        groups = self.cohort.groups[self.cohort.frame_study[frames]]
+        inputs = [self.rows(space)[frames] for space in spaces]
+        return StoredExamples(inputs, self.cohort.frame_labels[frames], groups)
+
+    def fine_tune_task(
+        self, backbone: Backbone, settings: FineTune, studies: Indices, apply_to: Indices
+    ) -> FineTuneTask:
+        pixels = self.rows(Space.pixels(backbone.size, self.mode))
+        frames = self.cohort.frames_in(studies, fitted=True)
+        labels = self.cohort.frame_labels[frames]
+        return FineTuneTask(backbone, settings, pixels[frames], labels, pixels[apply_to], self.seed)
+
+    def fingerprint(self, studies: Indices, *settings: Any) -> str:
+        """Names a result by all that shapes it, so that a later run can pick it up."""
+        frames = self.cohort.frames[self.cohort.frames_in(studies)]
+        examples = frames.select("content", "frame", "label", "study", "fitted").write_csv()
+        return digest_of(repr((examples, self.mode, self.seed, settings)).encode())[:32]
+
+    def fit(self, requests: Sequence[Request]) -> list[Fit]:
+        tuned = self.fine_tune(requests)
+        shared: dict[Any, list[int]] = defaultdict(list)
+        for index, (request, networks) in enumerate(zip(requests, tuned, strict=True)):
+            recipe = request.plan.recipe
+            shares = recipe.reducer.kind != "none" and not recipe.choose_backbones
+            ignored = {"name", "description", *(["classifier"] if shares else [])}
+            steps = recipe.model_dump_json(exclude=ignored)
+            inputs = tuple(network.backbone for network in networks)
+            shared[steps, inputs, request.plan.lungs_hidden, *request[1:]].append(index)
+        tasks = [
+            self._fit_task([requests[index] for index in indices], tuned[indices[0]])
+            for indices in shared.values()
+        ]
+        results = self.cluster.map("Fitting", partial(fit, self.store.storage), tasks)
+        fits = {}
+        for indices, several in zip(shared.values(), results, strict=True):
+            for index, fitted in zip(indices, several, strict=True):
+                backbones = tuple(tuned[index][position].backbone for position in fitted.chosen)
+                seconds = fitted.seconds + sum(network.seconds for network in tuned[index])
+                fits[index] = Fit(requests[index], fitted, backbones, seconds)
+        return [fits[index] for index in range(len(requests))]
+
+    def _fit_task(self, requests: Sequence[Request], networks: Sequence[Tuned]) -> FitTask:
+        plan, split, keep, leak = requests[0]
+        spaces = [Space.of(n.backbone, self.mode, lungs_hidden=plan.lungs_hidden) for n in networks]
+        everything = np.union1d(split.train, split.test)
+        leaks = leak and plan.recipe.paper.reduce_on_all and plan.recipe.reducer.kind != "none"
+        return FitTask(
+            [request.plan.recipe for request in requests],
+            self.examples(spaces, split.train),
+            [self.rows(space)[self.cohort.frames_in(split.test)] for space in spaces],
+            self.examples(spaces, everything) if leaks else None,
+            self.seed,
+            keep,
+        )
+
+    def fine_tune(self, requests: Sequence[Request]) -> list[list[Tuned]]:
+        """Each request's backbones, fine-tuned where its recipe says so."""
+        orders: dict[str, StoredFineTune] = {}
+        records: dict[tuple[int, Backbone], str] = {}
+        for index, (plan, split, keep, leak) in enumerate(requests):
+            leaks = leak and plan.recipe.paper.fine_tune_on_all
+            studies = np.union1d(split.train, split.test) if leaks else split.train
+            for backbone, settings in plan.members:
+                if settings:
+                    order = self._order(backbone, settings, studies, keep=keep)
+                    orders[order.record] = order
+                    records[index, backbone] = order.record
+        done = {record: found for record in orders if (found := self._recall(record))}
+        todo = [order for record, order in orders.items() if record not in done]
+        task = partial(fine_tune_and_store, self.store.storage)
+        for order, found in zip(todo, self.cluster.map("Fine-tuning", task, todo), strict=True):
+            done[order.record] = found
+
+        def ready(index: int, backbone: Backbone) -> Tuned:
+            if (index, backbone) not in records:
+                return Tuned(backbone=backbone, seconds=0)
+            found = done[records[index, backbone]]
+            at_layer = found.backbone.model_copy(update={"layer": backbone.layer})
+            return Tuned(backbone=at_layer, seconds=found.seconds)
+
+        return [[ready(i, each) for each in r.plan.backbones] for i, r in enumerate(requests)]
+
+    def _order(
+        self, backbone: Backbone, settings: FineTune, studies: Indices, *, keep: bool
+    ) -> StoredFineTune:
+        backbone = backbone.model_copy(update={"layer": "pooled"})
+        frames = self.cohort.frames
+        task = self.fine_tune_task(backbone, settings, studies, np.arange(frames.height))
+        files = frames.group_by("entry", maintain_order=True).agg(
+            pl.col("content").first(), frames=pl.len()
+        )
+        name = self.fingerprint(studies, backbone.key, task.train.space.key, dict(settings), keep)
+        return StoredFineTune(task, files, f"fine-tuned/{name}.json", keep)
+
+    def _recall(self, record: str) -> Tuned | None:
+        if (stored := self.store.storage.get(record)) is None:
+            return None
+        tuned = Tuned.model_validate_json(stored)
+        for layer in ("pooled", "logits"):
+            space = Space.of(tuned.backbone.model_copy(update={"layer": layer}), self.mode)
+            if self.store.find(space, self.cohort.frames) is None:
+                return None
+        return tuned

@@ -1,0 +1,93 @@
+"""The driver's side of extraction: find what is missing, cut it into shards, and collect."""
+
+from collections.abc import Iterator, Sequence
+from typing import TypeVar
+
+import numpy as np
+import polars as pl
+
+from covidscreen.archive.status import ELIGIBLE, fail
+from covidscreen.cluster.dispatch import Cluster, Isolation
+from covidscreen.features.shard import Shard, ShardFile, ShardJob, ShardResult
+from covidscreen.features.store import FeatureStore
+from covidscreen.progress import Observer
+
+File = TypeVar("File")
+
+_SECONDS_A_SHARD = 8
+_FIRST_FRAMES, _FEWEST_FRAMES, _MOST_FRAMES = 64, 8, 2048
+_MOST_BYTES = 2**32
+_PARTS_OF_A_KILLED_SHARD = 8
+
+
+def missing_features(job: ShardJob, files: pl.DataFrame) -> pl.DataFrame:
+    """The eligible files that have not been read whole, or lack any of the job's features."""
+    store = FeatureStore(job.workspace)
+    contents = files.select(pl.col("content").filter(ELIGIBLE).drop_nulls()).to_series()
+    for space in job.spaces:
+        if not contents.is_empty():
+            contents = store.stored(space, "content", contents)["content"]
+    pending = files.lazy().filter(ELIGIBLE).join(contents.to_frame().lazy(), "content", "anti")
+    return pending.select(ShardFile._fields).sort("path").collect()
+
+
+def compute_features(
+    job: ShardJob, files: pl.DataFrame, pending: pl.DataFrame, cluster: Cluster, observer: Observer
+) -> pl.DataFrame:
+    """`files` with `computed` and `status` brought up to date."""
+    cutter = _Cutter(job, pending, cluster)
+    computed: list[pl.Series] = []
+    failures: dict[int, str] = {}
+    done = 0
+    observer.progress("Computing features", done, pending.height)
+    for shard, result in cluster.run(job, cutter, Isolation(_split_shard, job.blame)):
+        cutter.learn(shard, result)
+        computed.append(pl.Series(result.computed, dtype=pl.UInt64))
+        failures |= result.failures
+        done += len(shard.files)
+        observer.progress("Computing features", done, pending.height)
+    was_computed = pl.col("computed") | pl.col("entry").is_in(pl.concat(computed).implode())
+    return fail(files.with_columns(computed=was_computed), failures)
+
+
+def split(files: Sequence[File]) -> list[list[File]]:
+    size = -(-len(files) // _PARTS_OF_A_KILLED_SHARD)
+    return [list(files[start : start + size]) for start in range(0, len(files), size)]
+
+
+def _split_shard(shard: Shard) -> list[Shard]:
+    return [shard._replace(files=part) for part in split(shard.files)]
+
+
+class _Cutter:
+    """Shards of a few seconds each, which shrink towards the end so that workers end together."""
+
+    def __init__(self, job: ShardJob, pending: pl.DataFrame, cluster: Cluster) -> None:
+        store = FeatureStore(job.workspace)
+        self.pending, self.cluster = pending, cluster
+        self.alike = [store.stored(space, "head", pending["head"]) for space in job.spaces]
+        self.frames_a_shard = float(_FIRST_FRAMES)
+
+    def learn(self, shard: Shard, result: ShardResult) -> None:
+        if result.seconds:
+            frames = sum(file.frames for file in shard.files)
+            self.frames_a_shard = min(_SECONDS_A_SHARD * frames / result.seconds, _MOST_FRAMES)
+
+    def __iter__(self) -> Iterator[Shard]:
+        frames, size = (
+            np.concatenate([[0], self.pending[name].cast(pl.Int64).cum_sum()])
+            for name in ("frames", "size")
+        )
+        start = 0
+        while start < self.pending.height:
+            fair_share = (frames[-1] - frames[start]) / (2 * self.cluster.slots())
+            wanted = max(1, min(self.frames_a_shard, fair_share) // _FEWEST_FRAMES) * _FEWEST_FRAMES
+            stop = min(
+                np.searchsorted(frames, frames[start] + int(wanted)),
+                np.searchsorted(size, size[start] + _MOST_BYTES),
+            )
+            files = self.pending[start:stop]
+            heads = pl.col("head").is_in(files["head"].implode())
+            stored = [frozenset(alike.filter(heads)["content"]) for alike in self.alike]
+            yield Shard([ShardFile(*row) for row in files.iter_rows()], stored)
+            start = int(stop)

@@ -1,0 +1,120 @@
+"""Cross-validate and audit one recipe, or compare several on the same folds."""
+
+from functools import partial
+
+import numpy as np
+import polars as pl
+
+from covidscreen.errors import InputError
+from covidscreen.evaluation.assessment import DEFAULT_FOLDS, Assessment, Assessor, describe_splits
+from covidscreen.evaluation.audit import control_plan
+from covidscreen.evaluation.cohort import Cohort
+from covidscreen.evaluation.fitter import Fitter
+from covidscreen.evaluation.splits import check_holdout, holdout_split, make_splits
+from covidscreen.features.weights import resolve_backbone
+from covidscreen.jobs.labelled import Labelled
+from covidscreen.jobs.result import JobResult
+from covidscreen.jobs.run import start_run
+from covidscreen.learning.plan import Plan
+from covidscreen.learning.recipes import CONTROL_BACKBONE, Recipe, load_recipes
+from covidscreen.options import EvaluateOptions
+from covidscreen.progress import Observer
+from covidscreen.reports.evaluation import OPTIMISTIC, comparison_table, evaluation_page
+from covidscreen.reports.tables import as_csv
+
+
+def evaluate(options: EvaluateOptions, observer: Observer | None = None) -> JobResult:
+    recipes = recipes_to_compare(options)
+    with start_run(options, observer) as run:
+        labelled = Labelled.find(run, options, options.modality)
+        if options.holdout:
+            check_holdout(labelled.files)
+        if options.dry_run:
+            return labelled.preview()
+        storage = run.workspace.storage
+        plans = [Plan.of(recipe, storage, options.weights) for recipe in recipes]
+        control = control_plan(resolve_backbone(storage, CONTROL_BACKBONE, options.weights))
+        spaces = [space for plan in (*plans, control) for space in plan.spaces(run.mode)]
+        return labelled.with_cohort(spaces, partial(_evaluate, options, plans, control))
+
+
+def recipes_to_compare(options: EvaluateOptions) -> list[Recipe]:
+    """Every recipe with every backbone set, search and classifier that was asked for."""
+    sets: list[str | None] = [*options.backbones] or [None]
+    recipes = [
+        recipe.with_epochs(options.epochs)
+        for name in options.recipe or ["default"]
+        for backbones in sets
+        for recipe in load_recipes(name, backbones)
+    ]
+    if searches := _names(options.searches):
+        recipes = [
+            r.changed(reducer={"kind": "cfs", "search": s}) for r in recipes for s in searches
+        ]
+    if kinds := _names(options.classifiers):
+        recipes = [
+            recipe if recipe.classifier.kind == kind else recipe.changed(classifier={"kind": kind})
+            for recipe in recipes
+            for kind in kinds
+        ]
+    if options.choose_backbones:
+        recipes += [r.changed(name=f"{r.name}, searched", choose_backbones=True) for r in recipes]
+    ways = {(recipe.paper.folds, recipe.paper.test_share) for recipe in recipes}
+    if options.protocol == "paper" and len(ways) > 1 and not (options.folds or options.test_share):
+        raise InputError(
+            "These recipes' papers split their data in different ways. Evaluate them apart, or "
+            "choose one way with --folds or --test-share."
+        )
+    return recipes
+
+
+def _names(text: str | None) -> list[str]:
+    return [name.strip() for name in (text or "").split(",") if name.strip()]
+
+
+def _evaluate(
+    options: EvaluateOptions, plans: list[Plan], control: Plan, labelled: Labelled, cohort: Cohort
+) -> JobResult:
+    run, optimistic = labelled.run, options.protocol == "paper"
+    fitter = Fitter(cohort, run.store, run.cluster, run.mode, options.seed)
+    assessor = Assessor(fitter, control, options, labelled.matched_on)
+    assessments = run.observer.stage("fit", partial(_assess, options, assessor, plans))
+    first, comparison = assessments[0], comparison_table(assessments)
+    summary, lines = first.summary() | {"protocol": options.protocol}, first.lines()
+    predictions = first.predictions(cohort)
+    if len(assessments) > 1:
+        summary["comparison"] = [assessment.summary() for assessment in assessments]
+        row = "{row}. {recipe} [{backbones}; {steps}]: AUC {auc:.3f}, accuracy {accuracy:.3f}, "
+        row += "{audit}, {seconds:.1f} s"
+        lines = [row.format(**each) for each in comparison.iter_rows(named=True)]
+        predictions = pl.concat(
+            each.predictions(cohort).with_columns(row=number)
+            for number, each in enumerate(assessments, 1)
+        )
+    tables = [("predictions.csv", as_csv(predictions)), ("comparison.csv", as_csv(comparison))]
+    result = labelled.result(summary, [*lines, OPTIMISTIC] if optimistic else lines)
+    page = partial(
+        evaluation_page, assessments, labelled.files, result.summary, run.archive.url, optimistic
+    )
+    return run.publish("evaluations", result, [*tables, *labelled.tables()], page)
+
+
+def _assess(options: EvaluateOptions, assessor: Assessor, plans: list[Plan]) -> list[Assessment]:
+    cohort = assessor.fitter.cohort
+    if options.holdout:
+        folds = options.folds or (options.test_share and round(1 / options.test_share))
+        return assessor.hold_out(plans, holdout_split(cohort), folds or None, options.repeats)
+    paper, by_image = plans[0].recipe.paper, options.protocol == "paper"
+    folds = options.folds or (paper.folds if by_image else DEFAULT_FOLDS)
+    share = options.test_share or (paper.test_share if by_image and not options.folds else None)
+    splits = make_splits(
+        cohort,
+        np.arange(cohort.studies.height),
+        folds=folds,
+        test_share=share,
+        repeats=options.repeats,
+        seed=options.seed,
+        by_image=by_image,
+    )
+    method = describe_splits(folds, share, options.repeats, by_image=by_image)
+    return assessor.cross_validate(plans, splits, method, leak=by_image)

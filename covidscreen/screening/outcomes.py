@@ -1,0 +1,115 @@
+"""One score and one outcome for each study."""
+
+import polars as pl
+
+from covidscreen.archive.selection import IS_CT
+from covidscreen.archive.status import ELIGIBLE
+from covidscreen.evaluation.scores import study_log_odds
+from covidscreen.models import Manifest
+from covidscreen.screening.site import PART
+
+OUTCOMES = ("positive", "negative", "review", "excluded", "failed")
+WITHHOLDING = ("audit", "unfamiliar", "site", "incomplete")
+RESEARCH_MARK = "RESEARCH USE ONLY"
+SCORED = pl.col("odds").is_not_null()
+
+
+def combine(files: pl.DataFrame, frames: pl.DataFrame, model: Manifest) -> pl.DataFrame:
+    """A row for each study of `files`. `frames` have `odds` and `strangeness`, in study order."""
+    failed = (pl.col("status") == "failed").fill_null(False)
+
+    def fact(name: str) -> pl.Expr:
+        return pl.col(name).drop_nulls().first()
+
+    # Scored files speak for a study first, then failed ones, then excluded ones.
+    precedence = pl.when(ELIGIBLE).then(0).when(failed).then(1).otherwise(2)
+    texts = ["scanner", "modality", "reason"]
+    columns = ["study_key", "accession", "study_date", "patient_number", *texts]
+    studies = (
+        files.lazy()
+        .select(*columns, "is_image", failed=failed, is_ct=IS_CT & ELIGIBLE, precedence=precedence)
+        .sort("precedence", maintain_order=True)
+        .group_by("study_key")
+        .agg(
+            *map(fact, columns[1:]),
+            pl.col("failed").sum(),
+            pl.col("is_ct").any(),
+            is_image=pl.col("is_image").fill_null(True).any(),
+        )
+        .with_columns(
+            pl.col("scanner").cast(pl.String), month=pl.col("study_date").dt.month_start()
+        )
+        .collect()
+    )
+    best = pl.col("odds").arg_max()
+    scored = frames.group_by("study_key", maintain_order=True).agg(
+        pl.col("strangeness").median(),
+        images=pl.len(),
+        top_entry=pl.col("entry").get(best),
+        top_frame=pl.col("frame").get(best),
+        top_number=best + 1,
+    )
+    odds = study_log_odds(frames["study_key"].rle_id().to_numpy(), frames["odds"].to_numpy())
+    scored = scored.with_columns(odds=odds, score=model.calibration.score(odds))
+    return studies.join(scored, on="study_key", how="left")
+
+
+def decide(
+    studies: pl.DataFrame, site: pl.DataFrame, model: Manifest, cut: float, *, research: bool
+) -> pl.DataFrame:
+    """Adds `outcome`, `reason`, `finding`, and a flag for each reason to withhold a decision."""
+    findings = site.select(*PART, "finding")
+    studies = studies.join(findings, on=PART, how="left", nulls_equal=True)
+    reasons = {name: pl.when(SCORED).then(why) for name, why in _reasons_to_withhold(model).items()}
+    withheld = pl.any_horizontal(WITHHOLDING)
+    why = pl.concat_str(list(reasons.values()), separator="; ", ignore_nulls=True)
+    reason = pl.when(~SCORED).then(pl.col("reason").cast(pl.String)).when(withheld).then(why)
+    outcome = (
+        pl.when(~SCORED)
+        .then(pl.when(pl.col("failed") > 0).then(pl.lit("failed")).otherwise(pl.lit("excluded")))
+        .when(withheld & (not research))
+        .then(pl.lit("review"))
+        .when(pl.col("odds") >= cut)
+        .then(pl.lit("positive"))
+        .otherwise(pl.lit("negative"))
+    )
+    return (
+        studies.with_columns(**{name: why.is_not_null() for name, why in reasons.items()})
+        .with_columns(
+            outcome=outcome.cast(pl.Enum(OUTCOMES)),
+            reason=(marked_for_research(reason) if research else reason).cast(pl.Categorical()),
+        )
+        .sort("odds", "study_key", descending=True, nulls_last=True)
+    )
+
+
+def marked_for_research(reason: pl.Expr) -> pl.Expr:
+    return pl.concat_str(
+        pl.lit(RESEARCH_MARK), reason.cast(pl.String), separator="; ", ignore_nulls=True
+    )
+
+
+def _reasons_to_withhold(model: Manifest) -> dict[str, pl.Expr]:
+    verdict, fewest = model.card.audit.verdict, model.site.fewest_slices
+    images, finding = pl.col("images"), pl.col("finding")
+    if fewest is None:
+        wrong_depth = pl.when(pl.col("is_ct") & (images > 1)).then(
+            pl.lit("a CT series, and the model was calibrated on single images")
+        )
+    else:
+        wrong_depth = pl.when(images < fewest).then(
+            pl.format("only {} slice(s), and the model was calibrated on whole series", images)
+        )
+    return {
+        "audit": pl.when(verdict != "passed").then(pl.lit(f"the model's audit is {verdict}")),
+        "unfamiliar": pl.when(pl.col("strangeness") > 1)
+        .then(pl.lit("unlike the model's training images"))
+        .otherwise(wrong_depth),
+        "site": pl.when(finding == "shifted")
+        .then(pl.lit("site check: this scanner's images differ from those the model knows"))
+        .when(finding == "too few")
+        .then(pl.lit("site check: too few images so far from a scanner the model has not seen")),
+        "incomplete": pl.when(pl.col("failed") > 0).then(
+            pl.format("{} of the study's files could not be read", "failed")
+        ),
+    }

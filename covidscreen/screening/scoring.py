@@ -1,0 +1,52 @@
+"""Apply a saved model to stored features."""
+
+from collections.abc import Sequence
+from functools import lru_cache, partial
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from covidscreen.cluster.dispatch import Cluster
+from covidscreen.evaluation.scores import Floats
+from covidscreen.evaluation.tasks import slices
+from covidscreen.features.backbone import Backbone, Mode
+from covidscreen.features.store import FeatureStore, Rows
+from covidscreen.learning.estimators import load_estimator
+from covidscreen.learning.fitting import class_probabilities
+from covidscreen.models import Manifest
+from covidscreen.screening.familiarity import KnownImages
+from covidscreen.storage import Storage
+from covidscreen.storage.blobs import read_blob
+
+
+def score_frames(
+    model: Manifest, frames: pl.DataFrame, store: FeatureStore, cluster: Cluster, mode: Mode
+) -> tuple[Floats, Floats]:
+    """Each frame's class probabilities, and how strange it is to the model."""
+    scores = np.empty((frames.height, len(model.classes) + 1))
+    if frames.height:
+        located = [store.locate(space, frames) for space in model.spaces(mode)]
+        # In stored order, so that each block is fetched once.
+        order = np.argsort(located[0].block, kind="stable")
+        parts = [[rows[order[part]] for rows in located] for part in slices(frames.height)]
+        task = partial(_score, store, model)
+        scores[order] = np.vstack(cluster.map("Scoring", task, parts, in_driver=len(parts) == 1))
+    return scores[:, :-1], scores[:, -1]
+
+
+@lru_cache(2)
+def estimator_of(workspace: Storage, digest: str) -> Any:
+    return load_estimator(read_blob(workspace, digest))
+
+
+def _score(store: FeatureStore, model: Manifest, inputs: Sequence[Rows]) -> Floats:
+    values = {rows.space.backbone: store.read(rows) for rows in inputs}
+
+    def fused(backbones: Sequence[Backbone]) -> Any:
+        return np.hstack([values[backbone] for backbone in backbones])
+
+    pipeline = estimator_of(store.storage, model.estimator)
+    known = KnownImages.load(store.storage, model.site.sample)
+    probabilities = class_probabilities(pipeline, fused(model.backbones))
+    return np.column_stack([probabilities, known.strangeness(fused(model.site.backbones))])
