@@ -17,7 +17,7 @@ COMMAND = [sys.executable, "-m", "covidscreen_flows"]
 QUICK = ["--backbones", "resnet18.a1_in1k", "--workers", "1"]
 DEPLOYMENTS = Path(__file__).parents[2] / "deployments"
 FINAL = ("COMPLETED", "FAILED", "CRASHED", "CANCELLED")
-PATIENCE = 300
+PATIENCE = 90
 
 
 def environment(home, **settings):
@@ -119,7 +119,7 @@ class Service:
     def deployment(self, job, name="on-demand"):
         return self.get(f"/deployments/name/covidscreen-{job}/{name}")
 
-    def start_run(self, job, name="on-demand", **options):
+    def start_run(self, job, name="on-demand", /, **options):
         body = {"parameters": {"options": options} if options else {}}
         path = f"/deployments/{self.deployment(job, name)['id']}/create_flow_run"
         return self.post(path, state={"type": "SCHEDULED"}, **body)["id"]

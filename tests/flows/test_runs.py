@@ -76,6 +76,7 @@ def test_two_first_runs_share_the_built_in_database(model, archive, workspace, t
         assert (
             database.execute("SELECT state_type FROM flow_run").fetchall() == [("COMPLETED",)] * 2
         )
+        assert database.execute("PRAGMA integrity_check").fetchall() == [("ok",)]
         assert set(database.execute("SELECT state_type FROM task_run")) == {("COMPLETED",)}
 
 

@@ -29,7 +29,8 @@ def takes(model: type[BaseModel], command: Callable[..., int]) -> Callable[..., 
             options = model(**values)
         except ValidationError as error:
             raise InputError(describe_problems(error, _flag)) from None
-        return command(options, **given)
+        leading = [given.pop(one.name) for one in own if one.kind is one.POSITIONAL_ONLY]
+        return command(options, *leading, **given)
 
     spread.__signature__ = signature  # type: ignore[attr-defined]
     spread.__annotations__ = {one.name: one.annotation for one in parameters}

@@ -77,8 +77,7 @@ async def _create_if_missing(database: Path) -> None:
     with temporary_database_config(AioSqliteConfiguration(f"sqlite+aiosqlite:///{draft}")):
         interface = provide_database_interface()
         await interface.create_db()
-        async with (await interface.engine()).connect() as connection:
-            await connection.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)")
+        # SQLite corrupts a database that is renamed while open.
+        await (await interface.engine()).dispose()
+    assert not Path(f"{draft}-wal").exists(), "the last connection to close removes the log"
     draft.rename(database)
-    for leftover in draft.parent.glob(f"{draft.name}*"):
-        leftover.unlink()
