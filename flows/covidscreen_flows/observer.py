@@ -34,6 +34,7 @@ class PrefectObserver(Observer):
         self._also = also
         self._logger = get_run_logger()
         self._artifacts: dict[str, UUID] = {}
+        self._unfinished: set[str] = set()
         self._next_update = 0.0
         self._silent_until = 0.0
 
@@ -65,8 +66,10 @@ class PrefectObserver(Observer):
     def progress(self, activity: str, done: int, total: int) -> None:
         self._also.progress(activity, done, total)
         now = time.monotonic()
-        finishes_a_bar = done >= total and activity in self._artifacts
-        if now < self._silent_until or (now < self._next_update and not finishes_a_bar):
+        starts_or_ends = activity not in self._artifacts or (
+            done >= total and activity in self._unfinished
+        )
+        if now < self._silent_until or (now < self._next_update and not starts_or_ends):
             return
         self._next_update = now + _SECONDS_BETWEEN_UPDATES
         try:
@@ -84,5 +87,7 @@ class PrefectObserver(Observer):
         else:
             created = create_progress_artifact(percent, description=description)
             self._artifacts[activity] = cast(UUID, created)
-        if done >= total:
-            del self._artifacts[activity]
+        if done < total:
+            self._unfinished.add(activity)
+        else:
+            self._unfinished.discard(activity)

@@ -70,7 +70,9 @@ def _publish(result: JobResult, pointer: list[str]) -> None:
         for title, text in sections.items()
         if text
     )
-    create_markdown_artifact(markdown, key="summary", description="Summary")
+    create_markdown_artifact(
+        markdown, key="summary", description="The results, and where they are."
+    )
 
 
 def _private_text(outcome: JobResult | BaseException) -> str:

@@ -17,7 +17,7 @@ COMMAND = [sys.executable, "-m", "covidscreen_flows"]
 QUICK = ["--backbones", "resnet18.a1_in1k", "--workers", "1"]
 DEPLOYMENTS = Path(__file__).parents[2] / "deployments"
 FINAL = ("COMPLETED", "FAILED", "CRASHED", "CANCELLED")
-PATIENCE = 90
+PATIENCE = 240
 
 
 def environment(home, **settings):

@@ -40,10 +40,11 @@ def test_a_planted_patient_is_not_in_the_database(service, model, workspace, tmp
     plant(archive)
     labels = tmp_path / "labels.csv"
     labels.write_text(f"path,label,patient\n{NAME}-{ID}-0.dcm,covid,{ID}\n{NAME}.dcm,{NAME},{ID}\n")
-    deployed = service.start_run("screen", archive=str(archive), model=model, workers=1)
+    deployed = service.start_run("screen", archive=str(archive), model=model, workers=1, heatmaps=0)
     state = service.final_state(deployed)
     refused = service.start_run("train", archive=str(archive), labels=str(labels), name="refused")
-    from_shell = run(service.env, "screen", archive, "--model", model, "--workspace", workspace)
+    line = ["screen", archive, "--model", model, "--workspace", workspace]
+    from_shell = run(service.env, *line, "--workers", 1, "--heatmaps", 0)
 
     assert state["type"] == "FAILED"
     assert "1 of 4 files could not be read" in state["message"]

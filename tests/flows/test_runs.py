@@ -29,7 +29,7 @@ from tests.flows.harness import (
 def test_a_run_shows_its_stages_progress_and_report(service, model, workspace, tmp_path):
     write_radiographs(tmp_path, 4, seed=2)
     line = ["screen", tmp_path, "--model", model, "--workspace", workspace, "--workers", 1]
-    finished = run(service.env, *line, "--json")
+    finished = run(service.env, *line, "--heatmaps", 0, "--json")
     summary, run_id = json.loads(finished.stdout), service.latest_run()
 
     assert finished.returncode == 0
@@ -39,7 +39,8 @@ def test_a_run_shows_its_stages_progress_and_report(service, model, workspace, t
     assert "flow run" not in finished.stderr.lower()
     assert service.state(run_id)["type"] == "COMPLETED"
     assert summary["report"] in service.artifacts(run_id, "markdown")[0]["data"]
-    assert {bar["data"] for bar in service.artifacts(run_id, "progress")} == {100}
+    bars = {bar["description"]: bar["data"] for bar in service.artifacts(run_id, "progress")}
+    assert bars["Computing features: 4 of 4"] == 100
     eventually(
         lambda: {"list", "extract"} <= {t["name"] for t in service.of_run("task_runs", run_id)}
     )

@@ -187,10 +187,12 @@ def test_a_run_started_from_the_form_shows_its_summary(service, model, tmp_path)
         assert service.final_state(run_id)["type"] == "COMPLETED"
         page.goto(f"/v2/runs/flow-run/{run_id}")
         page.get_by_role("tab", name="Artifacts").click()
+        expect(page.get_by_role("tabpanel")).to_contain_text("summary", timeout=60_000)
         page.screenshot(path=tmp_path / "run.png", full_page=True)
         page.goto(f"/v2/artifacts/artifact/{service.artifacts(run_id, 'markdown')[0]['id']}")
-        expect(page.get_by_text("5 files: 5 computed")).to_be_visible(timeout=60_000)
-        expect(page.get_by_text("report.html").first).to_be_visible()
+        summary = page.get_by_test_id("markdown-display")
+        expect(summary).to_contain_text("5 files: 5 computed", timeout=60_000)
+        expect(summary).to_contain_text("report.html")
         page.screenshot(path=tmp_path / "summary.png")
         browser.close()
-    assert hosts == {"127.0.0.1"}
+    assert hosts - {""} == {"127.0.0.1"}  # A blob: URL has no host.

@@ -16,13 +16,16 @@ class Terminated(KeyboardInterrupt):
 
 def main() -> NoReturn:
     arguments = sys.argv[1:]
-    signal.signal(signal.SIGTERM, _terminate)
+    # Until the command can explain itself, Ctrl-C ends it with no traceback.
+    on_interrupt = signal.signal(signal.SIGINT, signal.SIG_DFL)
     with ServerProcess() as server:
         if arguments and arguments[0] in JOBS and not {"-h", "--help"} & set(arguments):
             # It boots while this process imports its libraries and checks its input.
             server.start()
         from covidscreen_flows.cli.app import run
 
+        signal.signal(signal.SIGINT, on_interrupt)
+        signal.signal(signal.SIGTERM, _terminate)
         code = run(arguments, server)
     # Spares the interpreter a last collection over every library's objects.
     gc.freeze()
