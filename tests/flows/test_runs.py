@@ -57,6 +57,7 @@ def test_a_wrong_path_is_refused_with_no_process_left(tmp_path):
     assert has_ended(server)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("fault", ["PREFECT_API_AUTH_STRING", "PREFECT_API_URL"])
 def test_a_configured_server_that_cannot_be_used_is_named(fault, service, archive, workspace):
     wrong = f"http://127.0.0.1:{free_port()}/api" if "URL" in fault else "admin:wrong"

@@ -56,6 +56,7 @@ def test_the_server_refuses_invalid_options(mistake, service):
         service.start_run("screen", **{"archive": "images", "model": "cxr"} | mistake)
 
 
+@pytest.mark.slow
 def test_a_scan_with_a_missing_model_stops_serve(model, archive, workspace, tmp_path):
     config = tmp_path / "serve.toml"
     text = f'workspace = "{workspace}"\n' + scan(archive, "cxr@9", "interval = 60")

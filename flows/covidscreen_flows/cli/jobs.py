@@ -6,14 +6,14 @@ from collections.abc import Callable
 
 import covidscreen.options
 from covidscreen.jobs.result import JobResult
-from covidscreen.options import WorkspaceOptions
+from covidscreen.options import ClusterOptions
 from covidscreen_flows.cli import terminal
 from covidscreen_flows.cli.signatures import Json, takes
 from covidscreen_flows.server.process import ServerProcess
 
 
 def job_command(job: str, server: ServerProcess) -> Callable[..., int]:
-    def command(options: WorkspaceOptions, *, json: Json = False) -> int:
+    def command(options: ClusterOptions, *, json: Json = False) -> int:
         with terminal.stdout_reserved():
             result = _run(job, options, server)
         _report(result, json)
@@ -22,7 +22,7 @@ def job_command(job: str, server: ServerProcess) -> Callable[..., int]:
     return takes(getattr(covidscreen.options, f"{job.title()}Options"), command)
 
 
-def _run(job: str, options: WorkspaceOptions, server: ServerProcess) -> JobResult:
+def _run(job: str, options: ClusterOptions, server: ServerProcess) -> JobResult:
     os.environ.setdefault("PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL", "CRITICAL")
     os.environ.setdefault("PREFECT_INTERNAL_LOGGING_LEVEL", "CRITICAL")
     # Imports make many objects and no garbage.
