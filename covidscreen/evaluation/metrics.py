@@ -107,12 +107,15 @@ def estimate(
     ties = np.flatnonzero(np.diff(odds[order], prepend=-np.inf))
     sums: Floats = np.column_stack([values * among for values, among in means.values()] or [covid])
     counts = np.column_stack([among for _, among in means.values()] or [covid])
+    is_rate = np.array([values.dtype == bool for values, _ in means.values()] or [False])
     random = np.random.default_rng(0)
     batches = -(-_RESAMPLES * len(odds) // _WEIGHTS_AT_A_TIME)
     results = []
     for batch in [None, *np.array_split(np.arange(_RESAMPLES), min(batches, _RESAMPLES))]:
-        weights = np.ones((1, len(odds)))
+        weights, prior = np.ones((1, len(odds))), np.zeros((2, 1, 1))
         if batch is not None:
+            # Jeffreys' half count on each side: 20 of 20 must not give an interval of no width.
+            prior = random.gamma(0.5, size=(2, len(batch), 1)) * is_rate
             drawn = random.integers(patients, size=(len(batch), patients))
             weights = np.array([np.bincount(d, minlength=patients) for d in drawn], float)[
                 :, patient
@@ -122,7 +125,8 @@ def estimate(
         wins = (positive * (negative.cumsum(axis=1) - negative / 2)).sum(axis=1)
         with np.errstate(invalid="ignore"):
             auc = wins / (positive.sum(axis=1) * negative.sum(axis=1))
-            results.append(np.column_stack([auc, (weights @ sums) / (weights @ counts)]))
+            means_drawn = (weights @ sums + prior[0]) / (weights @ counts + prior.sum(axis=0))
+            results.append(np.column_stack([auc, means_drawn]))
     return dict(zip(["auc", *means], np.concatenate(results).T, strict=False))
 
 
@@ -131,7 +135,7 @@ def interval(draws: Floats) -> Estimate | None:
     if np.isnan(draws[0]):
         return None
     low, high = np.nanquantile(draws, [0.025, 0.975])
-    return Estimate(value=draws[0], low=low, high=high)
+    return Estimate(value=draws[0], low=min(low, draws[0]), high=max(high, draws[0]))
 
 
 def auc_estimate(held_out: Predictions) -> Estimate:

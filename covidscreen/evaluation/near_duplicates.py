@@ -11,7 +11,7 @@ from covidscreen.features.backbone import Mode, Space
 from covidscreen.features.store import FeatureStore
 
 _SIZE = 48
-_CORRELATION = 0.95
+_CORRELATION = 0.97
 _COARSE_DIMENSIONS = 96
 _SAMPLE = 1500
 _BLOCK = 2048
@@ -32,7 +32,7 @@ def link_near_duplicates(cohort: Cohort, store: FeatureStore, mode: Mode) -> Coh
 def similar_pairs(pictures: NDArray[np.uint8]) -> Indices:
     # All chests share their coarse shape, so only the finer detail is compared.
     detail = pictures.astype(np.float32)
-    detail -= gaussian_filter(detail, 2, axes=(1, 2))
+    detail -= gaussian_filter(detail, 1, axes=(1, 2))
     detail = detail.reshape(len(detail), -1)
     detail /= np.maximum(np.linalg.norm(detail, axis=1, keepdims=True), 1e-6)
     coarse = _with_remainder(detail)

@@ -13,6 +13,7 @@ from covidscreen.cluster.worker import worker_threads
 from covidscreen.errors import ClusterError
 from covidscreen.features.backbone import Backbone, Mode
 from covidscreen.features.engines import Engine, Features, load_engine
+from covidscreen.features.engines.fidelity import cosines
 from covidscreen.features.weights import read_weights
 from covidscreen.imaging import network_inputs
 from covidscreen.storage import Storage
@@ -58,12 +59,6 @@ def probe_features(
             pixels = [network_inputs(image, [size], reference=reference)[size] for image in images]
             _probe_results[key] = _engine(storage, backbone, mode).submit(np.concatenate(pixels))()
         return _probe_results[key]
-
-
-def cosines(first: Features, second: Features) -> Features:
-    norms = np.linalg.norm(first, axis=1) * np.linalg.norm(second, axis=1)
-    similarity: Features = np.einsum("ij,ij->i", first, second) / norms
-    return similarity
 
 
 def _engine(storage: Storage, backbone: Backbone, mode: Mode) -> Engine:

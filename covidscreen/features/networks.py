@@ -37,6 +37,28 @@ class Trunk(nn.Module):
         return maps
 
 
+class GreyTrunk(nn.Module):
+    """A trunk for half precision, with the normalisation folded into its first convolution.
+
+    The colour channels of that convolution largely cancel on grey images, so they are summed
+    before anything is rounded, and the pixels stay whole numbers. A second channel of ones
+    carries the mean, so that zero padding means what it did.
+    """
+
+    def __init__(self, trunk: Trunk, first: nn.Conv2d) -> None:
+        super().__init__()
+        self.body, self.first = trunk.body, first
+        weight = first.weight.detach() / trunk.std
+        folded = [(128 * weight).sum(1), (weight * (128 - trunk.mean)).sum(1)]
+        first.weight, first.in_channels = nn.Parameter(torch.stack(folded, 1)), 2
+
+    def forward(self, pixels: Tensor) -> Tensor:
+        grey = (pixels.unsqueeze(1).to(self.first.weight.dtype) - 128) / 128
+        inputs = torch.cat([grey, torch.ones_like(grey)], 1)
+        maps: Tensor = self.body(inputs.contiguous(memory_format=torch.channels_last))
+        return maps
+
+
 class Network(nn.Module):
     """`native` holds the weights under their library's names; trunk and head share them."""
 
@@ -45,7 +67,15 @@ class Network(nn.Module):
         self.native = native
         cut = _cut_torchvision if backbone.name.startswith(TORCHVISION) else _cut_timm
         body, self.head = cut(native, backbone.layer == "logits")
-        self.trunk = Trunk(backbone, body)
+        self.trunk: nn.Module = Trunk(backbone, body)
+
+    def for_half_precision(self) -> "Network":
+        """Changes the weights in place, so the result is for inference only."""
+        convolutions = [layer for layer in self.modules() if isinstance(layer, nn.Conv2d)]
+        stems = [layer for layer in convolutions if layer.in_channels == 3]
+        if isinstance(self.trunk, Trunk) and [type(stem) for stem in stems] == [nn.Conv2d]:
+            self.trunk = GreyTrunk(self.trunk, stems[0])
+        return self
 
     def forward(self, pixels: Tensor) -> Tensor:
         features: Tensor = self.head(self.trunk(pixels))

@@ -47,8 +47,9 @@ def open_places(options: ArchiveOptions) -> tuple[Storage, Workspace]:
                 f"The workspace {place} lies inside the archive, which is only ever read. "
                 "Choose another with --workspace."
             )
-        if prefix and not archive.names(prefix):
-            raise InputError(f"There is nothing under {folder}/.")
+        # A drained inbox on S3 leaves no trace, and is no mistake.
+        if prefix and not (isinstance(options, ScreenOptions) and options.new_only):
+            open_storage(folder, options.archive_profile).check(must_exist=True)
     needs_model = isinstance(options, ScreenOptions | ValidateOptions)
     workspace = Workspace.open(options.workspace, options.workspace_profile, create=not needs_model)
     return archive, workspace

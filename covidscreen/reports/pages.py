@@ -40,7 +40,6 @@ def _environment() -> jinja2.Environment:
         loader=jinja2.PackageLoader("covidscreen.reports"),
         autoescape=True,
         undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
         lstrip_blocks=True,
     )
     environment.filters["shown"] = _shown

@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 from covidscreen.features.backbone import Backbone, Mode
 from covidscreen.features.engines.base import Engine, Features, Pending, Pixels
+from covidscreen.features.engines.fidelity import Sample
 from covidscreen.hardware import count_gpus
 
 __all__ = ["Engine", "Features", "Pending", "Pixels", "load_engine"]
@@ -23,5 +24,11 @@ def load_engine(
     from covidscreen.features.networks import load_network
 
     torch.set_num_threads(threads)
-    network = load_network(backbone, weights())
-    return CudaEngine(network, half=mode == "fast") if count_gpus() else TorchEngine(network)
+    data = weights()
+    if not count_gpus():
+        return TorchEngine(load_network(backbone, data))
+    exact = CudaEngine(load_network(backbone, data), half=False)
+    if mode == "reference":
+        return exact
+    half = CudaEngine(load_network(backbone, data).for_half_precision(), half=True)
+    return half if Sample.of(exact, backbone.size).agrees_with(half) else exact

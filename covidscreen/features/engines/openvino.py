@@ -10,12 +10,14 @@ from typing import Any
 
 import numpy as np
 import platformdirs
+import safetensors.numpy
 import xxhash
 from numpy.typing import NDArray
 
-from covidscreen.errors import StorageError
+from covidscreen.errors import StorageError, WeightsError
 from covidscreen.features.backbone import Backbone
 from covidscreen.features.engines.base import Features, Pending, Pixels
+from covidscreen.features.engines.fidelity import Sample
 from covidscreen.storage.local import LocalStorage
 
 # Importing openvino reports usage unless this package fails to import.
@@ -25,19 +27,25 @@ import openvino  # noqa: E402
 _EXPORT_VERSION = 1
 # A fixed batch makes an image's features independent of the images beside it.
 _BATCH_FOR_A_THREAD = 4
-_FILES = ("trunk.xml", "trunk.bin", "head.xml", "head.bin")
+_FILES = ("trunk.xml", "trunk.bin", "head.xml", "head.bin", "sample.safetensors")
 
 
 class OpenVinoEngine:
     def __init__(self, backbone: Backbone, weights: Callable[[], bytes], threads: int) -> None:
         self.batch_size = _BATCH_FOR_A_THREAD * min(threads, 8)
-        trunk_xml, trunk_bin, head_xml, head_bin = _cached_export(backbone, weights)
-        precision = "bf16" if has_bfloat16() else "f32"
-        self.name = f"openvino-{precision}"
-        shape = [backbone.size, backbone.size]
-        self._trunk = self._compile(trunk_xml, trunk_bin, shape, precision, threads)
-        shape = list(self._trunk.get_output_tensor().shape)[1:]
-        self._head = self._compile(head_xml, head_bin, shape, "f32", threads)
+        trunk_xml, trunk_bin, head_xml, head_bin, sample = _cached_export(backbone, weights)
+        for precision in ("bf16", "f32") if has_bfloat16() else ("f32",):
+            self.name = f"openvino-{precision}"
+            shape = [backbone.size, backbone.size]
+            self._trunk = self._compile(trunk_xml, trunk_bin, shape, precision, threads)
+            shape = list(self._trunk.get_output_tensor().shape)[1:]
+            self._head = self._compile(head_xml, head_bin, shape, "f32", threads)
+            if Sample(**safetensors.numpy.load(sample)).agrees_with(self):
+                return
+        raise WeightsError(
+            f"OpenVINO does not reproduce {backbone.name}. Use --precision float32, which runs "
+            "PyTorch itself, or another backbone."
+        )
 
     def submit(self, pixels: Pixels) -> Pending:
         features = self._run(pixels, self._trunk, self._head)
@@ -113,9 +121,12 @@ def _export(backbone: Backbone, weights: bytes) -> list[bytes]:
 
     import torch
 
+    from covidscreen.features.engines.pytorch import TorchEngine
     from covidscreen.features.networks import load_network
 
     network = load_network(backbone, weights)
+    sample = Sample.of(TorchEngine(network), backbone.size)
+    network = network.for_half_precision()
     pixels = torch.zeros(2, backbone.size, backbone.size, dtype=torch.uint8)
     with tempfile.TemporaryDirectory() as folder, torch.no_grad(), warnings.catch_warnings():
         # The converter traces with torch.jit, which warns of its own deprecation.
@@ -126,4 +137,5 @@ def _export(backbone: Backbone, weights: bytes) -> list[bytes]:
                 getattr(network, name), example_input=example, input=[[-1, *example.shape[1:]]]
             )
             openvino.save_model(model, Path(folder, f"{name}.xml"), compress_to_fp16=False)
+        safetensors.numpy.save_file(sample._asdict(), Path(folder, _FILES[-1]))
         return [Path(folder, name).read_bytes() for name in _FILES]

@@ -42,7 +42,7 @@ class _Kind:
 
 
 def _weka_logistic(ridge: float = 1e-8) -> BaseEstimator:
-    return Logistic(C=1 / (2 * ridge))
+    return Logistic(C=1 / (2 * ridge), floor=False)
 
 
 def _cfs(search: str = "subset-size", **settings: Any) -> BaseEstimator:
@@ -80,7 +80,7 @@ def _refuse_unused(settings: Mapping[str, Any], allowed: Sequence[str], subject:
 
 _SEED = ("random_state",)
 _CLASSIFIERS = {
-    "logistic": _Kind(Logistic, {"C": PositiveFloat}),
+    "logistic": _Kind(Logistic, {"C": PositiveFloat, "floor": bool}, ("blocks",)),
     "weka-logistic": _Kind(_weka_logistic, {"ridge": PositiveFloat}),
     "bayesnet": _Kind(
         BayesNet, {"alpha": PositiveFloat, "max_parents": Annotated[int, Field(ge=1, le=5)]}

@@ -16,13 +16,23 @@ from covidscreen.learning.estimators.base import (
 
 
 class Logistic(Classifier):
-    """Standardises, then fits logistic regression with the penalty |w|^2 / 2C."""
+    """Standardises, then fits logistic regression with the penalty |w|^2 / 2C.
 
-    def __init__(self, C: float = 1.0) -> None:
+    With `floor`, no feature is scaled up more than the median feature of its block. Otherwise a
+    feature that was nearly silent in training can swamp a new image's score.
+    """
+
+    def __init__(self, C: float = 1.0, blocks: tuple[int, ...] = (), floor: bool = True) -> None:
         self.C = C
+        self.blocks = blocks
+        self.floor = floor
 
     def _fit(self, X: Floats, y: Integers) -> None:
         self.scaler_ = StandardScaler().fit(X)
+        if self.floor:
+            edges = np.cumsum(self.blocks)[:-1] if sum(self.blocks) == X.shape[1] else []
+            for scales in np.split(self.scaler_.scale_, edges):
+                np.maximum(scales, np.median(scales), out=scales)
         # On wide data L-BFGS meets the same tolerance much further from the optimum.
         self.model_ = LogisticRegression(C=self.C, solver="newton-cg", max_iter=1000)
         self.model_.fit(self.scaler_.transform(X), y)

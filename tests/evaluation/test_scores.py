@@ -1,0 +1,94 @@
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy.special import expit
+from sklearn.metrics import roc_auc_score
+
+from covidscreen.evaluation.metrics import Decisions, Predictions, estimate, interval
+from covidscreen.evaluation.scores import Calibration, log_odds, study_log_odds
+from covidscreen.evaluation.splits import assign_folds
+
+slices = st.lists(st.floats(-20, 20), min_size=1, max_size=30)
+
+
+def one_study(odds):
+    return study_log_odds(np.zeros(len(odds), int), np.array(odds, float))[0]
+
+
+def test_a_study_scores_the_mean_of_its_top_quarter():
+    assert one_study([0, 1, 2, 3, 4, 5, 6, 8]) == 7
+    assert one_study([1, 5]) == 5
+    assert study_log_odds(np.array([1, 0, 1]), np.array([1.0, 2.0, 3.0])).tolist() == [2, 3]
+
+
+@given(slices, st.integers(2, 5))
+def test_more_slices_do_not_raise_a_score(odds, times):
+    assert one_study(odds * times) == pytest.approx(one_study(odds), abs=1e-9)
+
+
+def test_saturated_probabilities_keep_their_order():
+    assert np.diff(log_odds(np.array([[1.0, 1e-20], [1.0, 1e-40], [1.0, 0.0]]))).min() > 0
+
+
+@pytest.mark.parametrize("target", [0.8, 0.95])
+def test_the_threshold_reaches_its_sensitivity_on_new_patients(target):
+    random, covid = np.random.default_rng(0), np.arange(78) < 39
+    cuts = [Calibration.fit(random.normal(size=78) + covid, covid).cut(target) for _ in range(300)]
+    reached = np.mean(random.normal(1, size=(2000, 1)) >= np.array(cuts))
+    assert reached == pytest.approx(target, abs=0.02)
+
+
+def test_calibration_recovers_true_probabilities_and_never_reverses():
+    random = np.random.default_rng(0)
+    odds = random.normal(0, 2, 5000)
+    covid = random.random(5000) < expit(odds)
+    assert Calibration.fit(40 * odds + 7, covid).score(40 * odds + 7) == pytest.approx(
+        expit(odds), abs=0.03
+    )
+    assert Calibration.fit(-odds, covid).slope > 0
+
+
+def test_a_patients_decision_does_not_depend_on_their_own_label():
+    random, rows = np.random.default_rng(0), np.arange(100)
+    score = random.random(100)
+    label = (random.random(100) > score).astype(int)
+    decided = []
+    for labels in (label, np.where(rows % 5 == 0, 1 - label, label)):
+        held_out = Predictions(rows, 0 * rows, rows % 5, labels, rows, np.c_[score, 1 - score])
+        decided.append(Decisions.cross_fitted(held_out, 0.9).scores[rows % 5 == 0])
+    assert decided[0].tolist() == decided[1].tolist()
+
+
+@given(st.lists(st.tuples(st.booleans(), st.integers(0, 5)), max_size=30))
+def test_auc_agrees_with_scikit_learn(rows):
+    covid, odds = map(np.array, zip(*rows, (True, 1), (False, 1), strict=True))
+    found = estimate(np.arange(len(odds)), covid, odds.astype(float), {})["auc"][0]
+    assert found == pytest.approx(roc_auc_score(covid, odds))
+
+
+def test_intervals_resample_patients_and_not_images():
+    covid = np.arange(60) % 2 == 0
+    odds = np.random.default_rng(0).normal(size=60) + covid
+    once = interval(estimate(np.arange(60), covid, odds, {})["auc"])
+    copied = interval(estimate(*(np.tile(v, 9) for v in (np.arange(60), covid, odds)), {})["auc"])
+    assert (copied.low, copied.high) == pytest.approx((once.low, once.high), abs=0.02)
+
+
+def test_twenty_of_twenty_is_not_certainty():
+    found = np.ones(20, bool)
+    perfect = interval(estimate(np.arange(20), found, np.zeros(20), {"s": (found, found)})["s"])
+    assert perfect.value == perfect.high == 1
+    assert 0.8 < perfect.low < 0.92
+
+
+@given(st.integers(0, 999), st.integers(2, 6))
+def test_folds_keep_groups_whole_and_classes_spread(seed, count):
+    random = np.random.default_rng(seed)
+    groups = np.repeat(np.arange(90), random.integers(1, 4, 90))
+    labels = groups % 3
+    folds = assign_folds(labels, groups, [1 / count] * count, seed)
+    assert len(set(zip(groups, folds, strict=True))) == 90
+    for label in range(3):
+        assert np.ptp(np.bincount(folds[labels == label], minlength=count)) <= 3
+    assert (folds != assign_folds(labels, groups, [1 / count] * count, seed + 1)).any()

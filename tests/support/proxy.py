@@ -1,0 +1,88 @@
+"""A loopback proxy in front of the test S3 server that delays requests, or spoils some."""
+
+import asyncio
+import random
+import re
+import threading
+from contextlib import contextmanager, suppress
+from urllib.parse import urlsplit
+
+_ERRORS = {"500 Internal Server Error": "InternalError", "503 Slow Down": "SlowDown"}
+
+
+class Proxy:
+    def __init__(self, upstream, delay, fault_rate, seed):
+        self.port = urlsplit(upstream).port
+        self.delay, self.fault_rate = delay, fault_rate
+        self.random = random.Random(seed)
+        self.faults = 0
+        self.requests = []
+        self.endpoint = None
+
+    async def serve(self, client_in, client_out):
+        server_in, server_out = await asyncio.open_connection("127.0.0.1", self.port, limit=2**20)
+        cut = asyncio.Event()
+        replies = asyncio.create_task(self._replies(server_in, client_out, cut))
+        with suppress(OSError, asyncio.IncompleteReadError, asyncio.CancelledError):
+            await self._requests(client_in, client_out, server_out, cut)
+        replies.cancel()
+        client_out.transport.abort()
+        server_out.transport.abort()
+
+    async def _requests(self, client_in, client_out, server_out, cut):
+        while True:
+            head = await client_in.readuntil(b"\r\n\r\n")
+            self.requests.append(head.decode())
+            await asyncio.sleep(self.delay)
+            if self.random.random() < self.fault_rate:
+                self.faults += 1
+                fault = self.random.choice(["drop", "cut reply", *_ERRORS])
+                if fault != "cut reply":
+                    client_out.write(b"" if fault == "drop" else _error(fault))
+                    await client_out.drain()
+                    return
+                cut.set()
+            server_out.write(head)
+            if length := re.search(rb"(?i)content-length: (\d+)", head):
+                server_out.write(await client_in.readexactly(int(length[1])))
+
+    async def _replies(self, server_in, client_out, cut):
+        with suppress(OSError):
+            while data := await server_in.read(2**20):
+                if cut.is_set() and not data.startswith(b"HTTP/1.1 100"):
+                    client_out.write(data[: len(data) // 2])
+                    break
+                client_out.write(data)
+                await client_out.drain()
+        client_out.close()
+
+
+def _error(status):
+    body = f"<Error><Code>{_ERRORS[status]}</Code><Message>injected</Message></Error>"
+    headers = f"Connection: close\r\nContent-Length: {len(body)}"
+    return f"HTTP/1.1 {status}\r\n{headers}\r\n\r\n{body}".encode()
+
+
+@contextmanager
+def s3_proxy(upstream, *, delay=0.0, fault_rate=0.0, seed=0):
+    proxy, ready, stop = (
+        Proxy(upstream, delay, fault_rate, seed),
+        threading.Event(),
+        threading.Event(),
+    )
+
+    async def main():
+        server = await asyncio.start_server(proxy.serve, "127.0.0.1", 0)
+        proxy.endpoint = f"http://127.0.0.1:{server.sockets[0].getsockname()[1]}"
+        ready.set()
+        await asyncio.to_thread(stop.wait)
+        server.close()
+
+    thread = threading.Thread(target=lambda: asyncio.run(main()))
+    thread.start()
+    ready.wait()
+    try:
+        yield proxy
+    finally:
+        stop.set()
+        thread.join()
