@@ -54,3 +54,9 @@ def trained(jobs, phantoms):
     """The training of the model phantom@1."""
     archive, labels = phantoms
     return jobs("train", archive, labels=labels, backbones=PAIR, name="phantom")
+
+
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if "bucket" in item.fixturenames or "[bucket" in item.name:
+            item.add_marker(pytest.mark.s3)

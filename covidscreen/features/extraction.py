@@ -25,8 +25,7 @@ def missing_features(job: ShardJob, files: pl.DataFrame) -> pl.DataFrame:
     store = FeatureStore(job.workspace)
     contents = files.select(pl.col("content").filter(ELIGIBLE).drop_nulls()).to_series()
     for space in job.spaces:
-        if not contents.is_empty():
-            contents = store.stored(space, "content", contents)["content"]
+        contents = store.stored(space, "content", contents)["content"]
     pending = files.lazy().filter(ELIGIBLE).join(contents.to_frame().lazy(), "content", "anti")
     return pending.select(ShardFile._fields).sort("path").collect()
 

@@ -89,7 +89,7 @@ class ShardJob:
         finally:
             readers.shutdown(cancel_futures=True)
         failures = self._store(shard.files, outcomes, lanes, values)
-        computed = {image.file.entry for lane in lanes if lane.engine for image in lane.images}
+        computed = {image.file.entry for lane in lanes for image in lane.images}
         return ShardResult(sorted(computed), failures, time.monotonic() - started)
 
     def blame(self, shard: Shard) -> ShardResult:

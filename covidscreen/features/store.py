@@ -68,11 +68,13 @@ class FeatureStore:
         folder = self._block_folder(space, block)
         self.storage.write_many({f"{folder}/{k}": v.to_bytes() for k, v in objects.items()})
         first_row = pl.col("frames").cum_sum() - pl.col("frames")
-        self._index(space).append(files.with_columns(block=pl.lit(block), row=first_row))
+        self.index(space).append(files.with_columns(block=pl.lit(block), row=first_row))
 
     def stored(self, space: Space, column: str, among: pl.Series) -> pl.DataFrame:
         """The index rows whose `content` or `head` is `among` these."""
-        index = self._index(space).read()
+        if among.is_empty():
+            return pl.DataFrame(schema=pl.Schema(_INDEX))
+        index = self.index(space).read()
         withdrawn = index.filter(pl.col("content").is_null()).select("block")
         wanted = index.join(among.to_frame(column), on=column, how="semi", maintain_order="left")
         return wanted.join(withdrawn, on="block", how="anti", maintain_order="left")
@@ -123,7 +125,7 @@ class FeatureStore:
         return sum(self.storage.map(lambda block: self._load(space, block) is None, blocks))
 
     def compact(self, space: Space) -> None:
-        self._index(space).compact()
+        self.index(space).compact()
 
     def _load(self, space: Space, block: str) -> NDArray[Any] | None:
         keys = (_METADATA, "c/0/0" if space.backbone else "c/0/0/0")
@@ -138,10 +140,10 @@ class FeatureStore:
         if values is not None and np.isfinite(values).all():
             return values
         withdrawal = {"content": None, "head": None, "block": block, "row": None}
-        self._index(space).append(pl.DataFrame([withdrawal]))
+        self.index(space).append(pl.DataFrame([withdrawal]))
         return None
 
-    def _index(self, space: Space) -> Ledger:
+    def index(self, space: Space) -> Ledger:
         return Ledger(self.storage, f"features/{space.key}/index", _INDEX)
 
     @staticmethod

@@ -95,7 +95,10 @@ class SiteCheck:
 
     def run(self, studies: pl.DataFrame, frames: pl.DataFrame, cluster: Cluster) -> pl.DataFrame:
         """A row for each scanner and month of the scored `studies`, with its `finding`."""
-        earlier = self.history.read().sort("screened").unique(["content", "frame"], keep="last")
+        earlier = self.history.read(
+            lambda rows: rows.join(studies, on="scanner", how="semi", nulls_equal=True)
+        )
+        earlier = earlier.sort("screened").unique(["content", "frame"], keep="last")
         for space in self.spaces:
             stored = self.store.stored(space, "content", earlier["content"])
             earlier = earlier.join(stored, on="content", how="semi")

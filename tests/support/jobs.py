@@ -20,13 +20,17 @@ PAIR = f"{SMALL},mobilenetv2_100.ra_in1k"
 @dataclass
 class Listener(Observer):
     said: list = field(default_factory=list)
-    activities: set = field(default_factory=set)
+    done: dict = field(default_factory=dict)
+
+    @property
+    def activities(self):
+        return set(self.done)
 
     def say(self, message):
         self.said.append(message)
 
     def progress(self, activity, done, total):
-        self.activities.add(activity)
+        self.done[activity] = done
 
 
 @dataclass(frozen=True)

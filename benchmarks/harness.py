@@ -1,0 +1,91 @@
+"""Run a command as a user would, and time it."""
+
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+from benchmarks.inputs import Inputs
+
+PAIR = "resnet50.a1_in1k,inception_v3.tv_in1k"
+# Without Prefect: the same job through the Python API.
+_API = """
+import json, sys, covidscreen, covidscreen.options as options
+job, settings = sys.argv[1], sys.argv[2]
+model = getattr(options, job.title() + "Options")
+print(json.dumps(getattr(covidscreen, job)(model.model_validate_json(settings)).summary))
+"""
+_STARTER_FILES = 16
+
+
+def timed(*command: object) -> tuple[float, dict]:
+    """The wall time, and the JSON object that ends standard output."""
+    started = time.perf_counter()
+    done = subprocess.run(list(map(str, command)), capture_output=True, text=True, check=False)
+    seconds = time.perf_counter() - started
+    if done.returncode:
+        sys.exit(f"{' '.join(map(str, command))}\n{done.stdout}{done.stderr}")
+    return seconds, json.loads(done.stdout or "{}")
+
+
+def row(work: str, measured: str, ratio: float | None = None, target: str = "") -> None:
+    print(
+        f"| {work} | {measured} | {'' if ratio is None else f'{ratio:.2f}'} | {target} |",
+        flush=True,
+    )
+
+
+@dataclass(frozen=True)
+class Bench:
+    inputs: Inputs
+    scratch: Path
+    images: int
+    baseline: Path
+    untrained: Path | None
+
+    def workspace(self) -> str:
+        return tempfile.mkdtemp(dir=self.scratch)
+
+    def job(
+        self, job: str, archive: object, *, api: bool = False, **settings
+    ) -> tuple[float, dict]:
+        settings |= {"weights": self.untrained} if self.untrained else {}
+        if api or self.untrained:
+            settings = {
+                k: [v] if (job, k) == ("evaluate", "backbones") else v for k, v in settings.items()
+            }
+            encoded = json.dumps({"archive": archive} | settings, default=str)
+            return timed(sys.executable, "-c", _API, job, encoded)
+        flags = [
+            f"--{name.replace('_', '-')}" + ("" if value is True else f"={value}")
+            for name, value in settings.items()
+        ]
+        return timed(Path(sys.executable).with_name("covidscreen"), job, archive, "--json", *flags)
+
+    def rate(self, kind: str, count: int, place=str, **settings) -> tuple[float, float]:
+        """Images a second of `extract`, and its start-up: the time of a run on 16 other files."""
+        settings = {"workspace": self.workspace(), "backbones": PAIR} | settings
+        first, second, large = (
+            place(self.inputs.archive(kind, numbers))
+            for numbers in (
+                range(100_000, 100_000 + _STARTER_FILES),
+                range(200_000, 200_000 + _STARTER_FILES),
+                range(count),
+            )
+        )
+        os.sync()
+        self.job("extract", first, **settings)
+        start_up, _ = self.job("extract", second, **settings)
+        seconds, summary = self.job("extract", large, **settings)
+        assert summary["counts"]["computed"] == count, summary
+        return (count - _STARTER_FILES) / (seconds - start_up), start_up
+
+    def baseline_rate(self, kind: str, count: int, *flags: str) -> float:
+        archive = self.inputs.archive(kind, range(count))
+        flags += ("--untrained",) if self.untrained else ()
+        _, found = timed(sys.executable, self.baseline, archive, "--backbones", PAIR, *flags)
+        return found["images"] / found["seconds"]

@@ -1,0 +1,107 @@
+"""Archives of distinct images, varied from a user's pictures or from drawn phantoms."""
+
+import datetime
+import os
+from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
+from functools import cached_property
+from pathlib import Path
+
+import cv2
+import imagecodecs
+import numpy as np
+from pydicom import Dataset, encaps, uid
+
+from covidscreen import read_image
+from covidscreen.phantoms import draw_radiograph
+from covidscreen.phantoms.ct import draw_volume
+from covidscreen.phantoms.dicom import Visit, save
+
+_SLICES_A_STUDY = 50
+_DATE = datetime.date(2021, 1, 15)
+
+
+class Inputs:
+    """Each file follows from its kind and number, and is kept for the next run."""
+
+    def __init__(self, folder: Path, pictures: Path | None) -> None:
+        self.folder, self.pictures = folder / ("own" if pictures else "phantoms"), pictures
+
+    def archive(self, kind: str, numbers: range) -> Path:
+        folder = self.folder / f"{kind}-{numbers.start}-{numbers.stop}"
+        if not folder.exists():
+            staged = folder.with_suffix(".partial")
+            staged.mkdir(parents=True, exist_ok=True)
+            write = getattr(self, f"_write_{kind}")
+            with ThreadPoolExecutor(os.cpu_count()) as pool:
+                list(pool.map(lambda n: write(staged / f"{n:07d}", n), numbers))
+            staged.rename(folder)
+        return folder
+
+    @cached_property
+    def _originals(self) -> list[tuple[str, np.ndarray]]:
+        if self.pictures:
+            return [(file.suffix, read_image(file)[0]) for file in sorted(self.pictures.iterdir())]
+        sizes = zip([".jpg"] * 8 + [".png"] * 2, [1024, 1400, 2048, 1200, 1700] * 2, strict=True)
+        return [
+            (suffix, draw_radiograph(seed, covid=False, size=size).pixels)
+            for seed, (suffix, size) in enumerate(sizes)
+        ]
+
+    @cached_property
+    def _volume(self) -> np.ndarray:
+        return draw_volume(0, covid=True, slices=_SLICES_A_STUDY, size=512).pixels
+
+    def _varied(self, number: int) -> tuple[str, np.ndarray]:
+        suffix, picture = self._originals[number % len(self._originals)]
+        random = np.random.default_rng(number)
+        top, bottom, left, right = random.integers(1, min(picture.shape) // 25, 4)
+        return suffix, picture[top:-bottom, left:-right] * np.float32(random.uniform(0.85, 1))
+
+    def _write_xray(self, stem: Path, number: int) -> None:
+        suffix, picture = self._varied(number)
+        settings = [cv2.IMWRITE_PNG_COMPRESSION, 6] if suffix == ".png" else [1, 90]
+        cv2.imwrite(f"{stem}{suffix}", (255 * picture).astype(np.uint8), settings)
+
+    def _radiograph(self, number: int) -> Dataset:
+        """3.6 megapixels of odd and even sizes, with a detector's noise."""
+        picture = cv2.resize(self._varied(number)[1], (1841 + number % 3, 1955 + number % 5))
+        noise = np.random.default_rng(number).standard_normal(picture.shape, np.float32)
+        return Visit(f"bench/{number}", "A", _DATE).radiograph(picture + noise / 400)
+
+    def _write_cr(self, stem: Path, number: int) -> None:
+        save(self._radiograph(number), stem.with_suffix(".dcm"))
+
+    def _write_j2k(self, stem: Path, number: int) -> None:
+        image = self._radiograph(number)
+        stream = imagecodecs.jpeg2k_encode(
+            image.pixel_array, codecformat="j2k", reversible=True, bitspersample=12, resolutions=6
+        )
+        _save_compressed(image, stream, uid.JPEG2000Lossless, stem)
+
+    def _write_ct(self, stem: Path, number: int) -> None:
+        study, level = divmod(number, _SLICES_A_STUDY)
+        noise = 20 * np.random.default_rng(number).standard_normal((512, 512), np.float32)
+        visit = Visit(f"bench/ct/{study}", "CT", _DATE)
+        image = visit.axial_slice(self._volume[level] + noise, level + 1, -5.0 * level, 5.0)
+        stream = imagecodecs.jpeg8_encode(image.pixel_array, lossless=True, bitspersample=12)
+        _save_compressed(image, stream, uid.JPEGLosslessSV1, stem)
+
+    def _write_small(self, stem: Path, number: int) -> None:
+        """Odd numbers are a little brighter in the middle, so that there is something to learn."""
+        picture = np.random.default_rng(number).integers(0, 200, (16, 16), np.uint8)
+        picture[4:12, 4:12] += np.uint8(number % 2 * 40)
+        cv2.imwrite(f"{stem}.png", picture)
+
+
+def label_by_parity(files: Iterable[Path], table: Path) -> Path:
+    rows = (f"{file.name},{'covid' if int(file.stem) % 2 else 'normal'}\n" for file in files)
+    table.write_text("path,label\n" + "".join(rows))
+    return table
+
+
+def _save_compressed(image: Dataset, stream: bytes, syntax: uid.UID, stem: Path) -> None:
+    image.PixelData = encaps.encapsulate([bytes(stream)])
+    image["PixelData"].VR, image["PixelData"].is_undefined_length = "OB", True
+    image.file_meta.TransferSyntaxUID = syntax
+    save(image, stem.with_suffix(".dcm"))

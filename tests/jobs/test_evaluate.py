@@ -1,0 +1,139 @@
+import shutil
+
+import polars as pl
+import pytest
+from sklearn.metrics import roc_auc_score
+
+from covidscreen.errors import InputError, LabelError
+from covidscreen.phantoms import write_radiographs
+from tests.support.jobs import PAIR, SMALL, Listener, edit, labelled_phantoms, output, table
+
+
+def relabelled(phantoms, folder, **columns):
+    archive, labels = phantoms
+    changed = pl.read_csv(labels, infer_schema=False).with_row_index("n").with_columns(**columns)
+    changed.drop("n").write_csv(folder / "labels.csv")
+    return {"archive": archive, "labels": folder / "labels.csv"}
+
+
+def test_training_passes_its_audit_and_computes_nothing_twice(jobs, phantoms, trained):
+    assert trained.summary["audit"]["verdict"] == "passed"
+    assert trained.summary["metrics"]["auc"] > 0.95
+    again = jobs("train", phantoms[0], labels=phantoms[1], backbones=PAIR, name="twice")
+    assert again.summary["counts"]["cached"] == 160
+    assert again.summary["metrics"] == pytest.approx(trained.summary["metrics"])
+    page = output(trained, "report.html").decode()
+    assert all(part in page for part in ("Audit: passed", "ROC curve", "Brier", "truly covid"))
+
+
+def test_patients_and_copies_stay_in_one_fold(jobs, tmp_path):
+    archive, labels = labelled_phantoms(tmp_path / "archive", 30, seed=30)
+    rows = pl.read_csv(labels, infer_schema=False).with_columns(
+        patient=pl.format("pair {}", pl.int_range(30) // 2)
+    )
+    shutil.copy(archive / rows["path"][0], archive / "same.dcm")
+    edit(archive / "same.dcm", PatientID="other", StudyInstanceUID="1.2", WindowWidth=4300)
+    copy = rows[0].with_columns(path=pl.lit("same.dcm"), patient=pl.lit("other"))
+    pl.concat([rows, copy]).write_csv(labels)
+    result = jobs("evaluate", archive, labels=labels, backbones=[SMALL], folds=3, repeats=3)
+    predictions = table(result, "predictions.csv")
+    owners = pl.concat([rows, copy.with_columns(patient=pl.lit("pair 0"))])
+    folds = predictions.join(owners, on="path").group_by("repeat", "patient")
+    assert folds.agg(pl.col("fold").n_unique())["fold"].to_list() == [1] * 45
+    assert result.summary["audit"]["near_duplicates"] == 2
+    assert result.summary["audit"]["verdict"] == "inconclusive"
+    auc = roc_auc_score(predictions["label"] == "covid", predictions["score"])
+    assert result.summary["metrics"]["auc"] == pytest.approx(auc)
+
+
+def test_folders_are_classes_and_there_may_be_three(jobs, tmp_path):
+    for seed, name in enumerate(["COVID-19", "Normal", "pneumonia"]):
+        prevalence, confound = float(seed != 1), "border" if seed == 2 else None
+        write_radiographs(
+            tmp_path / name, 12, seed=31 + seed, prevalence=prevalence, confound=confound
+        )
+    result = jobs("train", tmp_path, backbones=SMALL, name="three")
+    assert set(table(result, "predictions.csv")["predicted"]) == {"covid", "normal", "pneumonia"}
+    assert result.summary["metrics"]["accuracy"] > 0.7
+    scan = jobs.screen(tmp_path, listener := Listener(), model="three")
+    assert scan.summary["outcomes"]["review"] == scan.summary["withheld"]["audit"] == 36
+    assert "every decision will be withheld" in listener.said[1]
+
+
+def test_one_run_compares_recipes_on_the_same_folds(jobs, phantoms):
+    result = jobs(
+        "evaluate",
+        phantoms[0],
+        labels=phantoms[1],
+        backbones=[PAIR],
+        classifiers="logistic,cubic-svm",
+        choose_backbones=True,
+        folds=3,
+    )
+    comparison = table(result, "comparison.csv")
+    assert comparison["backbones"].str.contains("chosen in").to_list() == [False, False, True, True]
+    assert comparison["auc"].min() > 0.9
+    folds = table(result, "predictions.csv").group_by("path").agg(pl.col("fold").n_unique())
+    assert set(folds["fold"]) == {1}
+
+
+def test_holdout_scores_only_test_rows_and_never_learns_from_them(jobs, phantoms, tmp_path):
+    is_test = pl.col("n") >= 110
+    split = pl.when(is_test).then(pl.lit("test")).otherwise(pl.lit("train"))
+    flipped = pl.col("label").replace({"covid": "non-covid", "non-covid": "covid"})
+    found = []
+    for label in (pl.col("label"), pl.when(is_test).then(flipped).otherwise("label")):
+        data = relabelled(phantoms, tmp_path, split=split, label=label)
+        result = jobs("evaluate", **data, backbones=[SMALL], holdout=True)
+        found.append(table(result, "predictions.csv").select("path", "score", "calibrated_score"))
+    assert found[0].height == 50
+    assert found[0].equals(found[1])
+
+
+@pytest.mark.parametrize(
+    ("columns", "cause"),
+    [
+        ({}, "needs a label table with a `split`"),
+        ({"split": pl.lit("later")}, "must be train, val or test"),
+        (
+            {"split": pl.Series(["train", "test"] * 80), "patient": 1 + pl.col("n") // 2},
+            "80 patient",
+        ),
+    ],
+)
+def test_holdout_refuses_a_split_it_cannot_follow(jobs, phantoms, tmp_path, columns, cause):
+    with pytest.raises(LabelError, match=cause):
+        jobs("evaluate", **relabelled(phantoms, tmp_path, **columns), holdout=True)
+
+
+def test_match_removes_a_link_between_view_and_label(jobs, phantoms, tmp_path):
+    portable = (pl.col("label") == "covid") ^ (pl.col("n") % 7 == 0)
+    view = pl.when(portable).then(pl.lit("AP")).otherwise(pl.lit("PA"))
+    data = relabelled(phantoms, tmp_path, view=view, source=pl.format("site {}", pl.col("n") % 2))
+    result = jobs("evaluate", **data, backbones=[SMALL])
+    assert result.summary["audit"]["verdict"] == "confounded"
+    assert result.summary["audit"]["responsible"] == ["view"]
+    assert b"trained without it" in output(result, "report.html")
+    matched = jobs("evaluate", **data, backbones=[SMALL], match="view")
+    assert matched.summary["audit"]["verdict"] == "passed"
+    assert matched.summary["counts"]["excluded"] == 160 - 2 * 23
+    with pytest.raises(InputError, match="does not know colour"):
+        jobs("evaluate", **data, match="colour")
+
+
+def verdict(jobs, folder, seed, confound):
+    archive, labels = labelled_phantoms(folder / f"{seed}", 80, seed=seed, confound=confound)
+    return jobs("evaluate", archive, labels=labels, backbones=[SMALL]).summary["audit"]["verdict"]
+
+
+@pytest.mark.parametrize("confound", ["marker", "border", "size"])
+def test_a_giveaway_outside_the_lungs_is_confounded(jobs, tmp_path, confound):
+    assert verdict(jobs, tmp_path, 40, confound) == "confounded"
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("confound", [None, "marker", "border", "size"])
+def test_the_audit_holds_over_twenty_seeds(jobs, tmp_path, confound):
+    verdicts = [verdict(jobs, tmp_path, seed, confound) for seed in range(200, 220)]
+    print(confound, verdicts)
+    assert verdicts.count("confounded") == 20 if confound else verdicts.count("passed") >= 19

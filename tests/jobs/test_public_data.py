@@ -1,0 +1,138 @@
+"""The default recipe on real, public images."""
+
+import shutil
+
+import numpy as np
+import polars as pl
+import pytest
+
+from tests.support.data import DATA, needs_data
+from tests.support.jobs import SMALL, table
+
+pytestmark = needs_data
+CXR, CT = DATA / "cxr", DATA / "covid-ct"
+
+
+def copied(folder, files):
+    folder.mkdir()
+    for number, file in enumerate(files):
+        shutil.copy(file, folder / f"{number}-{file.name}")
+    return folder
+
+
+@pytest.fixture(scope="module")
+def cxr(jobs):
+    return jobs("train", CXR / "images", labels=CXR / "two-class.csv", name="cxr")
+
+
+@pytest.fixture(scope="module")
+def held_out(jobs, cxr, tmp_path_factory):
+    """The model `part`, and the rows of the patients that it has not seen."""
+    rows = pl.read_csv(CXR / "two-class.csv")
+    patients = np.random.default_rng(0).permutation(rows["patient"].unique().sort().to_list())
+    unseen = pl.col("patient").is_in(patients[: len(patients) * 3 // 5].tolist())
+    labels = tmp_path_factory.mktemp("part") / "labels.csv"
+    rows.filter(~unseen).write_csv(labels)
+    jobs("train", CXR / "images", labels=labels, name="part")
+    return rows.filter(unseen)
+
+
+def test_the_x_ray_model_scores_well_and_is_confounded(cxr):
+    assert cxr.summary["metrics"]["auc"] >= 0.93
+    assert cxr.summary["audit"]["verdict"] == "confounded"
+    assert "source" in cxr.summary["audit"]["responsible"]
+
+
+def test_the_ct_model_is_confounded_and_withholds_series(jobs):
+    trained = jobs("train", CT / "images", labels=CT / "labels.csv", name="slices")
+    assert trained.summary["audit"]["verdict"] == "confounded"
+    studies = table(jobs.screen(DATA / "dicom/ct-series", model="slices"), "studies.csv")
+    assert (studies.height, studies["images"].sum()) == (3, 49)
+    assert studies["reason"].str.contains("CT series|unlike").all()
+
+
+@pytest.mark.parametrize("count", [198, 30])
+def test_the_site_check_withholds_x_rays_from_before_2020(jobs, cxr, tmp_path, count):
+    files = np.random.default_rng(0).permutation(sorted((DATA / "cxr-pre2020").iterdir()))
+    scan = jobs.screen(copied(tmp_path / "nih", files[:count]), model="cxr")
+    assert scan.summary["withheld"]["site"] == count
+    assert "differ from" in table(scan, "studies.csv")["reason"][0]
+
+
+@pytest.mark.parametrize("positives", [1.0, 0.03])
+def test_the_site_check_passes_new_patients_of_the_same_sources(
+    jobs, held_out, tmp_path, positives
+):
+    kept = (held_out["label"] != "covid") | (
+        np.random.default_rng(0).random(held_out.height) < positives
+    )
+    files = [CXR / "images" / path for path in held_out.filter(kept)["path"]]
+    withheld = jobs.screen(copied(tmp_path / "new", files), model="part").summary["withheld"]
+    print(len(files), withheld)
+    assert withheld["site"] == 0
+    assert withheld["unfamiliar"] <= 0.05 * len(files)
+
+
+def test_ct_slices_saved_as_pictures_are_unfamiliar_to_an_x_ray_model(jobs, cxr, tmp_path):
+    files = sorted((CT / "images/covid").iterdir())[::10]
+    scan = jobs.screen(copied(tmp_path / "slices", files), model="cxr")
+    assert scan.summary["withheld"]["unfamiliar"] == len(files)
+
+
+def test_every_dicom_format_test_ends_in_a_row(jobs, cxr):
+    folder = DATA / "dicom/format-tests"
+    images = table(jobs.screen(folder, model="cxr", thumbnails=100), "images.csv")
+    assert images.height == sum(path.is_file() for path in folder.rglob("*"))
+    assert (images["score"].is_not_null() == (images["status"] == "scored")).all()
+    assert (images["score"].is_not_null() == images["reason"].is_null()).all()
+
+
+def test_cohens_table_trains_unedited(jobs, cxr):
+    mapping = ["COVID-19, ARDS=covid", "todo=ignore", "Unknown=ignore", "*=non-covid"]
+    labels = CXR / "cohen-metadata.csv"
+    result = jobs("train", CXR / "images", labels=labels, label_map=mapping, name="cohen")
+    assert result.summary["labels"]["files_by_class"] == {"covid": 423, "non-covid": 84}
+    assert result.summary["model"] == "cohen@1"
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("recipe", ["default", "multi-cnn-bayesnet"])
+def test_few_scores_cross_the_threshold_between_fast_and_reference(
+    jobs, held_out, tmp_path, recipe
+):
+    rows = pl.read_csv(CXR / "two-class.csv").join(held_out, on="path", how="anti")
+    rows.write_csv(tmp_path / "labels.csv")
+    backbones = "efficientnet_b0.ra_in1k,mobilenetv2_100.ra_in1k,densenet121.ra_in1k"
+    settings = {"recipe": recipe, "backbones": backbones, "name": "fidelity"}
+    jobs("train", CXR / "images", labels=tmp_path / "labels.csv", **settings)
+    folder = copied(tmp_path / "new", [CXR / "images" / path for path in held_out["path"]])
+    flagged = []
+    for precision in ("auto", "float32"):
+        studies = table(jobs.screen(folder, model="fidelity", precision=precision), "studies.csv")
+        flagged.append(studies.sort("study").select(pl.col("score") >= pl.col("threshold")))
+    crossed = (flagged[0] != flagged[1]).to_series()
+    print(f"{recipe}: {crossed.sum()} of {len(crossed)} crossed")
+    assert len(crossed) >= 500
+    assert crossed.mean() <= 0.01
+
+
+@pytest.mark.slow
+def test_random_labels_score_at_chance_unless_the_protocol_leaks(jobs, tmp_path):
+    rows = pl.read_csv(CT / "labels.csv")
+    patients = np.random.default_rng(0).permutation(rows["patient"].unique().sort().to_list())
+    covid = pl.col("patient").is_in(patients[::2].tolist())
+    rows.with_columns(
+        label=pl.when(covid).then(pl.lit("covid")).otherwise(pl.lit("normal"))
+    ).write_csv(tmp_path / "labels.csv")
+    data = {"archive": CT / "images", "labels": tmp_path / "labels.csv", "epochs": 1, "folds": 3}
+    recipes = ["default", "multi-cnn-bayesnet", "multi-deep", "multi-deep-pca"]
+    recipes += ["multi-covid-net", "multi-covid-net-softmax"]
+    data |= {"backbones": [f"{SMALL}@96"]}
+    for row in jobs("evaluate", **data, recipe=recipes).summary["comparison"]:
+        print(row["recipe"], row["metrics"]["auc"], row["intervals"]["auc"])
+        assert row["intervals"]["auc"][0] < 0.5
+        assert abs(row["metrics"]["auc"] - 0.5) < 0.12
+    leaky = jobs("evaluate", **data, recipe=["multi-deep"], protocol="paper")
+    print("paper", leaky.summary["metrics"]["auc"])
+    assert leaky.summary["intervals"]["auc"][0] > 0.6
+    assert "optimistic" in " ".join(leaky.lines)

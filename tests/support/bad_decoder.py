@@ -1,0 +1,23 @@
+"""A Dask preload that makes the decoder crash or hang on files that end in a marker."""
+
+import ctypes
+import os
+import signal
+
+from covidscreen.features import shard
+
+CRASH, HANG = b"CRASH!", b"HANG!!"
+
+
+def dask_setup(worker):
+    decode = shard.network_inputs
+
+    def faulty(data, *arguments, **settings):
+        if data.endswith(CRASH):
+            os.kill(os.getpid(), signal.SIGKILL)
+        if data.endswith(HANG):
+            # Through PyDLL the GIL is held, as it would be by a codec.
+            ctypes.PyDLL(None).sleep(600)
+        return decode(data, *arguments, **settings)
+
+    shard.network_inputs = faulty
