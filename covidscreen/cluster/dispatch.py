@@ -4,6 +4,7 @@ import time
 import uuid
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import CancelledError
 from contextlib import ExitStack
 from functools import partial
 from itertools import chain
@@ -24,6 +25,7 @@ _TASKS_FOR_A_SLOT = 2
 _TRIES_ALONE = 3
 _DEATHS_IN_A_ROW_FOR_A_TASK = 6
 _POLL_SECONDS = 1.0
+_SECONDS_TO_FETCH = 120
 _SCHEDULER_LOST = "The Dask scheduler went away. Finished work is kept."
 _WORKERS_KEEP_DYING = (
     "Workers keep dying, most often for lack of memory. Finished work is kept; run again with "
@@ -142,11 +144,9 @@ class Cluster:
                 except Empty:
                     continue
                 item = running.pop(future)
-                if future.cancelled():
-                    raise ClusterError(_SCHEDULER_LOST)
-                if not isinstance(future.exception(), KilledWorker):
+                if outcome := _fetch(future):
                     deaths = 0
-                    yield item, future.result()
+                    yield item, outcome[0]
                 elif (deaths := deaths + 1) > _DEATHS_IN_A_ROW_FOR_A_TASK * max(limit, 8):
                     raise ClusterError(_WORKERS_KEEP_DYING)
                 else:
@@ -172,6 +172,17 @@ class Cluster:
         future: Future[Any] = self.client.submit(call, key=f"covidscreen-{uuid.uuid4().hex}")
         future.add_done_callback(finished.put)
         return future
+
+
+def _fetch(future: Future[Any]) -> list[Any]:
+    """The result, or nothing if its worker died, which it may do even after finishing."""
+    try:
+        return [future.result(timeout=_SECONDS_TO_FETCH)]
+    except (KilledWorker, TimeoutError):
+        future.release()
+        return []
+    except CancelledError:
+        raise ClusterError(_SCHEDULER_LOST) from None
 
 
 def _unnumbered(task: Callable[[Item], Result], numbered: tuple[int, Item]) -> Result:

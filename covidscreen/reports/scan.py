@@ -46,6 +46,7 @@ class ScanReport:
             "model": self.model.reference,
             "audit": {"verdict": self.model.card.audit.verdict},
             "threshold": self.threshold,
+            "shift": self.site["auc"].max(),
             "research": self.research,
             "studies": len(outcomes),
             "outcomes": {name: (outcomes == name).sum() for name in OUTCOMES},

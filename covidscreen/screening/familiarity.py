@@ -22,10 +22,12 @@ SAMPLE_FRAMES = 800
 FEWEST_IMAGES = 30
 FEWEST_PATIENTS = 15
 _NEIGHBOURS = 5
-_USUAL_SHARE = 0.99
-_MARGIN = 1.15
+_USUAL_SHARE = 0.95
+_MARGIN = 1.2
+_DISTANCE_FLOOR = 0.15
 _FOLDS = 5
-_RIDGE = 1.0
+# Strong, so that the faint but regular differences between engines do not count as a shift.
+_RIDGE = 10.0
 
 
 @dataclass(frozen=True)
@@ -58,9 +60,8 @@ class KnownImages:
         return cls(**safetensors.numpy.load(read_blob(workspace, digest)))
 
     def strangeness(self, features: Features) -> Floats:
-        """Distance to the nearest known images; above 1, further than known ones ever lie."""
-        similarity = self._unit(features) @ self._known.T
-        return np.asarray(_distance_to_nearest(similarity) / self._usual_distance, np.float64)
+        """Distance to the nearest known images; above 1 is unfamiliar."""
+        return _nearest(self._distances(features)) / self._usual_distance
 
     def shift(self, batch: Batch) -> float:
         """How well a classifier tells the batch from the known images, as an AUC.
@@ -90,17 +91,30 @@ class KnownImages:
             [known.get(c, g) for c, g in zip(batch.contents.tolist(), own, strict=True)]
         )
 
+    def _standardised(self, features: NDArray[Any], floor: float) -> Features:
+        """`floor`, in mean spreads, keeps nearly silent features from being blown up."""
+        mean, spread = self._moments
+        return np.asarray((features - mean) / (spread + floor * spread.mean() + 1e-9), np.float32)
+
     def _unit(self, features: NDArray[Any]) -> Features:
-        mean, spread = self._scale
-        scaled = (features.astype(np.float32) - mean) / spread
+        # A high floor: engines differ most in the quiet features, and that is no shift.
+        scaled = self._standardised(features, floor=1)
         return np.asarray(scaled / np.maximum(np.linalg.norm(scaled, axis=1, keepdims=True), 1e-9))
 
+    def _distances(self, features: NDArray[Any]) -> Features:
+        """Squared, to each known image. A low floor: a foreign image wakes the quiet features."""
+        own, known = self._standardised(features, _DISTANCE_FLOOR), self._spread_out
+        lengths = [np.einsum("ij,ij->i", rows, rows) for rows in (own, known)]
+        return np.asarray(lengths[0][:, None] + lengths[1] - 2 * own @ known.T)
+
     @cached_property
-    def _scale(self) -> tuple[Features, Features]:
+    def _moments(self) -> tuple[Features, Features]:
         features = self.features.astype(np.float32)
-        spread = features.std(axis=0)
-        # The floor keeps nearly silent features, where engines differ most, from being blown up.
-        return features.mean(axis=0), spread + np.median(spread) + 1e-9
+        return features.mean(axis=0), features.std(axis=0)
+
+    @cached_property
+    def _spread_out(self) -> Features:
+        return self._standardised(self.features, _DISTANCE_FLOOR)
 
     @cached_property
     def _known(self) -> Features:
@@ -112,8 +126,9 @@ class KnownImages:
 
     @cached_property
     def _usual_distance(self) -> float:
-        others = np.where(self.groups[:, None] == self.groups, -1, self._kernel)
-        return _MARGIN * float(np.quantile(_distance_to_nearest(others), _USUAL_SHARE))
+        distances = self._distances(self.features)
+        distances[self.groups[:, None] == self.groups] = distances.max()
+        return _MARGIN * float(np.quantile(_nearest(distances), _USUAL_SHARE)) + 1e-9
 
 
 def spread_sample(frames: pl.DataFrame, count: int, *layers: str) -> pl.DataFrame:
@@ -128,9 +143,10 @@ def content_numbers(contents: pl.Series) -> NDArray[np.int64]:
     return contents.str.slice(0, 15).str.to_integer(base=16).to_numpy()
 
 
-def _distance_to_nearest(similarity: Features) -> Features:
-    count = min(_NEIGHBOURS, similarity.shape[1])
-    return np.asarray(1 - np.partition(similarity, -count, axis=1)[:, -count:].mean(axis=1))
+def _nearest(squared: Features) -> Floats:
+    count = min(_NEIGHBOURS, squared.shape[1])
+    closest = np.partition(squared, count - 1, axis=1)[:, :count]
+    return np.asarray(np.sqrt(np.maximum(closest.mean(axis=1), 0)), np.float64)
 
 
 def _to_prevalence(covid: Flags, share: float) -> Floats:

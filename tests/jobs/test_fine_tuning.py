@@ -1,5 +1,6 @@
 """Fine-tuned recipes and `tune`, on small inputs."""
 
+import numpy as np
 import pytest
 
 from covidscreen.errors import DivergedError, InputError
@@ -34,7 +35,7 @@ def test_the_network_that_was_calibrated_is_the_one_that_screens(jobs, data):
     scan = jobs.screen(images["archive"], model="tuned", heatmaps=1)
     scores = table(scan, "images.csv").join(held_out.select("path"), on="path")["score"].sort()
     odds = sorted(model.calibration.positives + model.calibration.negatives)
-    assert scores.to_list() == pytest.approx([model.calibration.score(o) for o in odds], abs=0.02)
+    assert scores.to_list() == pytest.approx(model.calibration.score(np.array(odds)), abs=0.02)
 
 
 def test_fine_tuning_is_seeded_and_is_not_done_twice(jobs, data, tmp_path):

@@ -55,6 +55,7 @@ def test_the_ct_model_is_confounded_and_withholds_series(jobs):
 def test_the_site_check_withholds_x_rays_from_before_2020(jobs, cxr, tmp_path, count):
     files = np.random.default_rng(0).permutation(sorted((DATA / "cxr-pre2020").iterdir()))
     scan = jobs.screen(copied(tmp_path / "nih", files[:count]), model="cxr")
+    print(count, scan.summary["shift"], scan.summary["withheld"])
     assert scan.summary["withheld"]["site"] == count
     assert "differ from" in table(scan, "studies.csv")["reason"][0]
 
@@ -63,12 +64,12 @@ def test_the_site_check_withholds_x_rays_from_before_2020(jobs, cxr, tmp_path, c
 def test_the_site_check_passes_new_patients_of_the_same_sources(
     jobs, held_out, tmp_path, positives
 ):
-    kept = (held_out["label"] != "covid") | (
+    kept = (held_out["label"] != "covid").to_numpy() | (
         np.random.default_rng(0).random(held_out.height) < positives
     )
     files = [CXR / "images" / path for path in held_out.filter(kept)["path"]]
-    withheld = jobs.screen(copied(tmp_path / "new", files), model="part").summary["withheld"]
-    print(len(files), withheld)
+    scan = jobs.screen(copied(tmp_path / "new", files), model="part").summary
+    print(len(files), scan["shift"], withheld := scan["withheld"])
     assert withheld["site"] == 0
     assert withheld["unfamiliar"] <= 0.05 * len(files)
 

@@ -168,3 +168,11 @@ def test_workers_that_do_not_reproduce_the_probes_stop_the_run(jobs, tmp_path, m
 def test_a_wrong_model_is_named(jobs, tmp_path, model, cause):
     with pytest.raises(ModelError, match=cause):
         jobs.screen(tmp_path, model=model)
+
+
+@pytest.mark.parametrize("change", [{"prevalence": 0}, {"prevalence": 1}, {"precision": "float32"}])
+def test_prevalence_or_engine_alone_is_no_shift(jobs, tmp_path, change):
+    write_radiographs(tmp_path, 60, seed=6, prevalence=change.get("prevalence", 0.5))
+    shift = jobs.screen(tmp_path, precision=change.get("precision", "auto")).summary["shift"]
+    print(change, shift)
+    assert shift < 0.8
