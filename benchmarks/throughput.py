@@ -83,13 +83,15 @@ def screen(bench: Bench) -> None:
     bench.job("train", training, labels=labels, backbones=PAIR, name="m", workspace=workspace)
     scan = {"model": "m", "workspace": workspace}
     flow = Path(__file__).with_name("trivial_flow.py")
-    small, trivial = [], []
+    small, trivial = [], {"ephemeral": [], "built-in": []}
     for start in (400_000, 400_020, 400_040):
         small.append(bench.job("screen", fresh(range(start, start + 20)), **scan)[0])
-        trivial.append(timed(sys.executable, flow, workspace, "m")[0])
-    ours, least = statistics.median(small), statistics.median(trivial)
-    work = "A whole `screen` of 20 images against a trivial flow, median of 3"
-    row(work, f"{ours:.1f} s; {least:.1f} s", ours / least, "at most 1.5")
+        for server, seconds in trivial.items():
+            seconds.append(timed(sys.executable, flow, workspace, "m", server)[0])
+    for server, seconds in trivial.items():
+        ours, least = statistics.median(small), statistics.median(seconds)
+        work = f"A whole `screen` of 20 images against a trivial flow on the {server} server"
+        row(work, f"{ours:.1f} s; {least:.1f} s", ours / least, "at most 1.5")
 
     large, other = fresh(range(2 * bench.images)), bench.workspace()
     bench.job("extract", training, backbones=PAIR, workspace=other)

@@ -1,7 +1,8 @@
 """The least that any scan must do: a flow that starts the workers and loads the networks."""
 
+import os
 import sys
-from contextlib import closing
+from contextlib import closing, nullcontext
 
 
 def load_networks(workspace: str, model: str) -> None:
@@ -20,9 +21,11 @@ def load_networks(workspace: str, model: str) -> None:
 def main() -> None:
     from covidscreen_flows.server.process import ServerProcess
 
-    # covidscreen's own quick server, since Prefect's ephemeral one would flatter the comparison.
+    workspace, model, kind = sys.argv[1:]
+    os.environ.update(PREFECT_SERVER_ANALYTICS_ENABLED="false")
     with ServerProcess() as server:
-        server.start()
+        if kind == "built-in":
+            server.start()
         from prefect import flow
 
         from covidscreen.cluster.dispatch import Cluster
@@ -34,9 +37,9 @@ def main() -> None:
         def trivial() -> None:
             with closing(Cluster(ClusterOptions(), Observer())) as cluster:
                 cluster.slots()
-                cluster.client.run(load_networks, *sys.argv[1:])
+                cluster.client.run(load_networks, workspace, model)
 
-        with connected(server):
+        with connected(server) if kind == "built-in" else nullcontext():
             trivial()
 
 

@@ -134,7 +134,7 @@ def _explain(
             f"These give the label away on their own: {named}. Balance the classes within them "
             f"with --match {responsible[0]}, or collect both classes from the same places."
         )
-    elif guilty[0].name == "lungs hidden":
+    elif all(control.name == "lungs hidden" for control in guilty):
         responsible = ["image margins"]
         evidence.append(
             "No one header property explains it. Look at the images' margins for markers, "
@@ -142,7 +142,10 @@ def _explain(
         )
     else:
         responsible = list(auc_by_property)[:2]
-        evidence.append(f"Properties do so together, chiefly {' and '.join(responsible)}.")
+        evidence.append(
+            f"Properties give the label away together, chiefly {' and '.join(responsible)}. "
+            "Collect and export both classes in the same way."
+        )
     return evidence, responsible
 
 

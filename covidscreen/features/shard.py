@@ -130,9 +130,8 @@ class ShardJob:
         writes: list[Callable[[], dict[int, str] | None]] = [
             partial(lane.store, store, own) for lane, own in zip(lanes, values, strict=True)
         ]
-        for overflowed in self.workspace.map(
-            lambda write: write(), [*writes, partial(self._record, rows)]
-        ):
+        writes.append(partial(self._record, rows))
+        for overflowed in self.workspace.map(lambda write: write(), writes):
             failures |= overflowed or {}
         return failures
 

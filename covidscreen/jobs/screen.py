@@ -147,13 +147,10 @@ class _Scan:
     def _page(self, report: ScanReport, trend: Trend, summary: dict[str, Any]) -> bytes:
         run, ranked = self.run, report.studies.filter(SCORED)
         previews = Previews(run.archive, run.workspace.storage, self.model, run.mode, self.probes)
-        pictures = partial(previews.of, files=report.files, cluster=run.cluster)
-        return report.page(
-            summary,
-            thumbnails=pictures(ranked.head(self.options.thumbnails), heat=False),
-            heatmaps=pictures(ranked.head(self.options.heatmaps), heat=True),
-            trend=trend.with_latest(report.studies, report.site),
-        )
+        tops = ranked.head(self.options.thumbnails), ranked.head(self.options.heatmaps)
+        thumbnails, heatmaps = previews.of(*tops, report.files, run.cluster)
+        points = trend.with_latest(report.studies, report.site)
+        return report.page(summary, thumbnails, heatmaps, points)
 
     def _guarded(self, result: JobResult, fresh: pl.DataFrame) -> JobResult:
         outcomes, limit = result.summary["outcomes"], self.options.max_withheld

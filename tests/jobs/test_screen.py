@@ -12,7 +12,8 @@ from covidscreen.imaging import network_inputs
 from covidscreen.models import export_model, find_model, import_model
 from covidscreen.models.parts import read_probes
 from covidscreen.phantoms import write_radiographs
-from covidscreen.screening.previews import SIZE, Previews
+from covidscreen.screening.evidence import evidence
+from covidscreen.screening.pictures import SIZE
 from covidscreen.workspace import Workspace
 from tests.support.jobs import Listener, edit, output, table, upload
 
@@ -60,13 +61,12 @@ def test_heatmaps_peak_on_the_planted_lesion(jobs, ward, monkeypatch):
     folder, truth = ward
     workspace = Workspace.open(jobs.workspace)
     model = find_model(workspace, "phantom@1")
-    previews = Previews(None, workspace.storage, model, "fast", None)
     top = table(jobs.screen(folder), "studies.csv")["study"].head(20)
     distances = []
     for study in (study for study in truth if study.covid and study.study_uid in top):
         decoded = network_inputs((folder / study.paths[0]).read_bytes(), [224], reference=False)
-        evidence = previews.evidence({224: decoded[224][0]})
-        peak = np.array(np.unravel_index(evidence.argmax(), evidence.shape)) / SIZE
+        (heat,) = evidence(workspace.storage, model, "fast", None, [{224: decoded[224][0]}])
+        peak = np.array(np.unravel_index(heat.argmax(), heat.shape)) / SIZE
         lesion = np.argwhere(study.lesions.squeeze()) / study.lesions.shape[-1]
         distances.append(np.linalg.norm(lesion - peak, axis=1).min())
     # Within half a cell of the 7 x 7 map.

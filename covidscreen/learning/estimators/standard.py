@@ -30,8 +30,9 @@ class Logistic(Classifier):
     def _fit(self, X: Floats, y: Integers) -> None:
         self.scaler_ = StandardScaler().fit(X)
         if self.floor:
-            edges = np.cumsum(self.blocks)[:-1] if sum(self.blocks) == X.shape[1] else []
-            for scales in np.split(self.scaler_.scale_, edges):
+            # After a reducer the backbones' blocks no longer apply.
+            blocks = self.blocks if sum(self.blocks) == X.shape[1] else X.shape[1:]
+            for scales in np.split(self.scaler_.scale_, np.cumsum(blocks)[:-1]):
                 np.maximum(scales, np.median(scales), out=scales)
         # On wide data L-BFGS meets the same tolerance much further from the optimum.
         self.model_ = LogisticRegression(C=self.C, solver="newton-cg", max_iter=1000)

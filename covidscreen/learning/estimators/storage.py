@@ -1,5 +1,10 @@
 """Fitted estimators as bytes, without pickle."""
 
+import sys
+from functools import cache
+from importlib import import_module
+from typing import Any
+
 from sklearn.base import BaseEstimator
 
 from covidscreen.errors import ModelError
@@ -30,19 +35,29 @@ TRUSTED_TYPES = (
 )
 
 
-def dump_estimator(estimator: BaseEstimator) -> bytes:
-    import skops.io  # It imports all of scikit-learn, which most runs do not need.
+_TORCH_ADAPTER = "sklearn.externals.array_api_compat.torch"
 
-    return bytes(skops.io.dumps(estimator))
+
+@cache
+def _skops() -> Any:
+    """skops walks all of scikit-learn, whose array adapter would spend a second importing torch."""
+    blocked = sys.modules.setdefault(_TORCH_ADAPTER, None) is None  # type: ignore[arg-type]
+    try:
+        return import_module("skops.io")
+    finally:
+        if blocked:
+            sys.modules.pop(_TORCH_ADAPTER, None)
+
+
+def dump_estimator(estimator: BaseEstimator) -> bytes:
+    return bytes(_skops().dumps(estimator))
 
 
 def load_estimator(data: bytes) -> BaseEstimator:
-    import skops.io
-    from skops.io.exceptions import UntrustedTypesFoundException
-
+    skops = _skops()
     try:
-        estimator = skops.io.loads(data, trusted=list(TRUSTED_TYPES))
-    except UntrustedTypesFoundException as error:
+        estimator = skops.loads(data, trusted=list(TRUSTED_TYPES))
+    except skops.exceptions.UntrustedTypesFoundException as error:
         raise ModelError(
             "The saved estimator holds types that covidscreen does not load.", str(error)
         ) from error
