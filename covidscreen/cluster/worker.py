@@ -2,16 +2,12 @@
 
 import faulthandler
 import os
-import sys
 import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 from covidscreen.hardware import count_gpus
-
-_deadlines: list[float] = []
-_deadlines_lock = threading.Lock()
 
 
 def worker_threads() -> int:
@@ -26,28 +22,48 @@ def worker_threads() -> int:
     return int(get_worker().state.nthreads)
 
 
-@contextmanager
-def exit_if_stuck(seconds: float) -> Iterator[None]:
-    """End this process if the block overruns; its nanny starts another.
+class _Watchdog:
+    """Ends this process when a watched block overruns; its nanny starts another.
 
     A decoder stuck in native code cannot be interrupted and may hold the GIL. faulthandler's
-    timer needs neither its cooperation nor the GIL.
+    timer needs neither its cooperation nor the GIL. Setting that timer is slow, so a thread moves
+    it on now and then, and not every block.
     """
-    deadline = time.monotonic() + seconds
-    with _deadlines_lock:
-        _deadlines.append(deadline)
-        _arm()
-    try:
-        yield
-    finally:
-        with _deadlines_lock:
-            _deadlines.remove(deadline)
-            _arm()
+
+    def __init__(self) -> None:
+        self._deadlines: list[float] = []
+        self._armed_for: float | None = None
+        self._lock = threading.Lock()
+
+    @contextmanager
+    def __call__(self, seconds: float) -> Iterator[None]:
+        deadline = time.monotonic() + seconds
+        with self._lock:
+            self._deadlines.append(deadline)
+            if self._armed_for is None:
+                threading.Thread(target=self._follow, args=[seconds / 4], daemon=True).start()
+            if self._armed_for is None or deadline < self._armed_for:
+                self._arm(deadline)
+        try:
+            yield
+        finally:
+            with self._lock:
+                self._deadlines.remove(deadline)
+
+    def _follow(self, interval: float) -> None:
+        while True:
+            time.sleep(min(interval, 0.5))
+            with self._lock:
+                if not self._deadlines:
+                    self._armed_for = None
+                    faulthandler.cancel_dump_traceback_later()
+                    return
+                self._arm(min(self._deadlines))
+
+    def _arm(self, deadline: float) -> None:
+        self._armed_for = deadline
+        remaining = max(deadline - time.monotonic(), 0.001)
+        faulthandler.dump_traceback_later(remaining, exit=True, file=2)
 
 
-def _arm() -> None:
-    if _deadlines:
-        remaining = max(min(_deadlines) - time.monotonic(), 0.001)
-        faulthandler.dump_traceback_later(remaining, exit=True, file=sys.__stderr__ or 2)
-    else:
-        faulthandler.cancel_dump_traceback_later()
+exit_if_stuck = _Watchdog()
