@@ -1,6 +1,6 @@
 """What is known of each version of each file, so that it need not be opened again."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -37,6 +37,12 @@ HEADERS: Schema = {
     **dict.fromkeys(("position", "thickness", "age"), pl.Float32),
     "study_date": pl.Date,
 }
+# A scan of millions of files leaves these out, and fetches the first for one file a study.
+STUDY_TEXTS = ("study_uid", "accession", "patient_number")
+NOT_FOR_SCANS = (
+    *STUDY_TEXTS,
+    *("patient", "format", "encoding", "photometric", "sex", "age", "bits", "thickness"),
+)
 CONTENTS: Schema = {**_COMMON, "content": pl.String, "sketch": pl.UInt64}
 
 
@@ -55,6 +61,14 @@ class Catalogue:
             Ledger(workspace, f"{folder}/contents", CONTENTS),
         )
 
+    def with_study_texts(self, files: pl.DataFrame) -> pl.DataFrame:
+        def wanted(part: pl.DataFrame) -> pl.DataFrame:
+            readable = part.filter(pl.col("problem").is_null()).select(*KEY, *STUDY_TEXTS)
+            return readable.join(files.select(KEY), on=KEY, how="semi")
+
+        rows = self.headers.read(wanted) if files.height else wanted(self.headers.empty())
+        return files.with_columns(_aligned(rows, files))
+
     def compact(self) -> None:
         self.headers.compact()
         self.contents.compact()
@@ -69,24 +83,31 @@ def record(ledger: Ledger, rows: Iterable[Mapping[str, Any]]) -> None:
     ledger.append(pl.DataFrame(stamped, schema=pl.Schema(ledger.schema), strict=False))
 
 
-def look_up(ledger: Ledger, files: pl.DataFrame, *, retry_failed: bool = False) -> pl.DataFrame:
+def look_up(
+    ledger: Ledger, files: pl.DataFrame, *, retry_failed: bool = False, omit: Sequence[str] = ()
+) -> pl.DataFrame:
     """`files` with the ledger's columns and `known`; a recorded problem sets a file aside.
 
     Problems count only for the release that met them, as a later one may read the file.
     """
     sound = pl.col("problem").is_null()
     counts = sound if retry_failed else sound | (pl.col("release") == __version__)
-    rows = ledger.read(lambda part: part.filter(counts).drop("release"))
-    # A successful reading outranks a failed one.
-    best = rows.select(*KEY, sound=sound).with_row_index().sort("sound", descending=True)
-    positions = files.select(KEY).join(
-        best.unique(KEY, keep="first"), on=KEY, how="left", maintain_order="left"
-    )["index"]
-    columns = [positions.is_not_null().alias("known")]
-    # Column by column, to hold one copy of a large catalogue and not two.
-    for name in [name for name in rows.columns if name not in KEY]:
-        columns.append(rows.drop_in_place(name).gather(positions))
-    joined = files.with_columns(columns)
+    rows = ledger.read(lambda part: part.drop(omit).filter(counts).drop("release"))
+    joined = files.with_columns(_aligned(rows.with_columns(known=True), files, sound))
+    joined = joined.with_columns(pl.col("known").fill_null(False))
     if "is_image" in ledger.schema:
         joined = set_aside(joined, "excluded", pl.when(~pl.col("is_image")).then("problem"))
     return set_aside(joined, "failed", pl.col("problem")).drop("problem")
+
+
+def _aligned(
+    rows: pl.DataFrame, files: pl.DataFrame, preferred: pl.Expr | None = None
+) -> list[pl.Series]:
+    """The other columns of `rows`, with one value for each of `files`."""
+    keys = rows.select(KEY).with_row_index()
+    if preferred is not None and not (flags := rows.select(preferred).to_series()).all():
+        keys = pl.concat([keys.filter(flags), keys.filter(~flags)])
+    positions = files.select(KEY).join(
+        keys.filter(pl.col("version").is_first_distinct()), KEY, "left", maintain_order="left"
+    )["index"]
+    return [column.gather(positions) for column in rows.drop(KEY)]

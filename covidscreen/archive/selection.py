@@ -31,6 +31,12 @@ def select(files: pl.DataFrame, modality: Modality | None) -> pl.DataFrame:
     return _one_series_a_study(set_aside(files, "excluded", _on_distinct(files, _reason(modality))))
 
 
+def select_for_scan(files: pl.DataFrame, modality: Modality | None) -> pl.DataFrame:
+    """Like `select`, without the header facts that only it needs."""
+    spent = ("sop_class", "body_part", "view", "image_type", "series_description", "kernel")
+    return select(files, modality).drop(*spent, "plane")
+
+
 def modality_of(files: pl.DataFrame) -> Modality | None:
     """The one modality that the headers of these eligible files show, if they show any."""
     codes = set(files.filter(ELIGIBLE)["modality"].unique())

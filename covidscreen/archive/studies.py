@@ -52,15 +52,11 @@ def exclude_copies(files: pl.DataFrame) -> pl.DataFrame:
     )
 
 
-def study_names(files: pl.DataFrame) -> pl.DataFrame:
-    """`study_key` and `study`: the Study Instance UID, else the path."""
-    names = files.group_by("study_key").agg(
-        study=pl.coalesce(pl.col("study_uid").drop_nulls().first(), pl.col("path").first())
-    )
-    distinct = pl.format("{}#{}", "study", "study_key")
-    return names.with_columns(
-        study=pl.when(pl.col("study").is_duplicated()).then(distinct).otherwise("study")
-    )
+def study_name() -> pl.Expr:
+    """In a table of studies: the Study Instance UID, else the path; never the same for two."""
+    name = pl.coalesce("study_uid", "path")
+    suffix = pl.when(name.hash().is_duplicated()).then("study_key")
+    return pl.coalesce(pl.format("{}#{}", name, suffix), name)
 
 
 def frames_of(files: pl.DataFrame, *columns: str) -> pl.DataFrame:

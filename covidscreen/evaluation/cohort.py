@@ -11,7 +11,7 @@ from scipy.sparse.csgraph import connected_components
 
 from covidscreen.archive.selection import IS_CT
 from covidscreen.archive.status import ELIGIBLE
-from covidscreen.archive.studies import frames_of, study_names
+from covidscreen.archive.studies import frames_of, study_name
 from covidscreen.errors import InputError, LabelError
 
 COVID = "covid"
@@ -56,8 +56,13 @@ class Cohort:
         label = pl.when(pl.col("label").min() == 0).then(0).otherwise(pl.col("label").mode().min())
         studies = (
             files.group_by("study_key", maintain_order=True)
-            .agg(pl.col("split").drop_nulls().first(), label=label, is_ct=IS_CT.any(), **PROPERTIES)
-            .join(study_names(files).rename({"study": "name"}), "study_key", maintain_order="left")
+            .agg(
+                pl.col("split", "study_uid", "path").drop_nulls().first(),
+                label=label,
+                is_ct=IS_CT.any(),
+                **PROPERTIES,
+            )
+            .with_columns(name=study_name())
             .with_row_index("study")
         )
         identities = ("patient_number", "listed_patient")

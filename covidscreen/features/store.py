@@ -73,7 +73,7 @@ class FeatureStore:
     def stored(self, space: Space, column: str, among: pl.Series) -> pl.DataFrame:
         """The index rows whose `content` or `head` is `among` these."""
         if among.is_empty():
-            return pl.DataFrame(schema=pl.Schema(_INDEX))
+            return self.index(space).empty()
         index = self.index(space).read()
         withdrawn = index.filter(pl.col("content").is_null()).select("block")
         wanted = index.join(among.to_frame(column), on=column, how="semi", maintain_order="left")

@@ -1,6 +1,7 @@
 """Store the features of every usable image in an archive."""
 
-from covidscreen.archive.selection import select
+from covidscreen.archive.catalogue import NOT_FOR_SCANS
+from covidscreen.archive.selection import select_for_scan
 from covidscreen.jobs.result import JobResult
 from covidscreen.jobs.run import start_run
 from covidscreen.learning.plan import Plan
@@ -14,7 +15,8 @@ def extract(options: ExtractOptions, observer: Observer | None = None) -> JobRes
     recipe = load_recipe(options.recipe).with_backbones(options.backbones)
     with start_run(options, observer) as run:
         spaces = Plan.of(recipe, run.workspace.storage, options.weights).spaces(run.mode)
-        files = run.recall_contents(select(run.describe(run.list_files()), options.modality))
+        files = run.describe(run.list_files(), NOT_FOR_SCANS)
+        files = run.recall_contents(select_for_scan(files, options.modality))
         if options.verify:
             run.observer.say(f"{run.verify(files, spaces)} damaged block(s) were found.")
         files = run.with_features(files, spaces, lambda done: done)

@@ -14,7 +14,7 @@ from covidscreen.features.backbone import Space
 from covidscreen.features.loaded import Probes
 from covidscreen.jobs.preflight import read_labels
 from covidscreen.jobs.result import JobResult
-from covidscreen.jobs.run import Run
+from covidscreen.jobs.run import Run, count_planned
 from covidscreen.labels import LabelJoin, join_labels
 from covidscreen.options import LabelledOptions, Modality
 from covidscreen.reports.tables import as_csv, left_out_table
@@ -92,7 +92,12 @@ class Labelled:
         ]
         examples = self.join.unmatched.head(10).iter_rows()
         result = JobResult(
-            {"dry_run": True, "labels": labels, "studies": dict(studies.iter_rows())},
+            {
+                "dry_run": True,
+                "labels": labels,
+                "studies": dict(studies.iter_rows()),
+                "counts": count_planned(self.files),
+            },
             tuple(lines),
             tuple(f"Row {row} ({key}): {reason}" for row, key, reason in examples),
         )

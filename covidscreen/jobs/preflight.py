@@ -47,12 +47,16 @@ def open_places(options: ArchiveOptions) -> tuple[Storage, Workspace]:
                 f"The workspace {place} lies inside the archive, which is only ever read. "
                 "Choose another with --workspace."
             )
-        # A drained inbox on S3 leaves no trace, and is no mistake.
-        if prefix and not (isinstance(options, ScreenOptions) and options.new_only):
+        if prefix and not may_be_empty(options):
             open_storage(folder, options.archive_profile).check(must_exist=True)
     needs_model = isinstance(options, ScreenOptions | ValidateOptions)
     workspace = Workspace.open(options.workspace, options.workspace_profile, create=not needs_model)
     return archive, workspace
+
+
+def may_be_empty(options: ArchiveOptions) -> bool:
+    """A scheduled scan may find its inbox drained; elsewhere an empty folder is a mistake."""
+    return isinstance(options, ScreenOptions) and options.new_only
 
 
 def read_labels(options: LabelledOptions) -> LabelTable | None:

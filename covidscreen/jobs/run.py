@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
+from pathlib import Path
 from typing import Any, TypeVar
 
 import polars as pl
@@ -15,13 +16,13 @@ from covidscreen.archive.listing import ArchiveFile, list_archive
 from covidscreen.archive.status import ELIGIBLE, fail, set_aside
 from covidscreen.archive.studies import assign_studies, exclude_copies
 from covidscreen.cluster.dispatch import Cluster, Isolation
-from covidscreen.errors import DamagedFeaturesError
+from covidscreen.errors import DamagedFeaturesError, InputError
 from covidscreen.features.backbone import Mode, Space
 from covidscreen.features.extraction import compute_features, missing_features, split
 from covidscreen.features.loaded import Probes
 from covidscreen.features.shard import ShardJob
 from covidscreen.features.store import FeatureStore
-from covidscreen.jobs.preflight import open_places
+from covidscreen.jobs.preflight import may_be_empty, open_places
 from covidscreen.jobs.result import TOO_MANY_FAILED, JobResult
 from covidscreen.options import ArchiveOptions
 from covidscreen.progress import Observer
@@ -64,11 +65,15 @@ class Run:
         return Catalogue.of(self.workspace.storage, self.archive)
 
     def list_files(self) -> pl.DataFrame:
-        return self.observer.stage("list", partial(list_archive, self.archive, self.options.prefix))
+        listing = partial(list_archive, self.archive, self.options.prefix)
+        files = self.observer.stage("list", listing)
+        if files.is_empty() and not may_be_empty(self.options):
+            raise InputError(f"There is no file in {self.archive.url}. Is it mounted?")
+        return files
 
-    def describe(self, files: pl.DataFrame) -> pl.DataFrame:
+    def describe(self, files: pl.DataFrame, omit: Sequence[str] = ()) -> pl.DataFrame:
         """`files` with header facts and studies. Only new and changed files are opened."""
-        return self.observer.stage("catalogue", partial(self._describe, files))
+        return self.observer.stage("catalogue", partial(self._describe, files, omit))
 
     def recall_contents(self, files: pl.DataFrame) -> pl.DataFrame:
         """`files` with the content hashes of those that were read whole before."""
@@ -134,7 +139,7 @@ class Run:
         self,
         parent: str,
         result: JobResult,
-        tables: Iterable[tuple[str, bytes]],
+        tables: Iterable[tuple[str, bytes | Path]],
         page: Callable[[], bytes] | None = None,
     ) -> JobResult:
         """Write the run's folder under `parent`, and point `latest` at it."""
@@ -143,7 +148,7 @@ class Run:
         places = {"output": output, **({"report": f"{output}/{_PAGE}"} if page else {})}
         summary = json.dumps(places | result.summary, indent=1).encode()
 
-        def files() -> Iterator[tuple[str, bytes]]:
+        def files() -> Iterator[tuple[str, bytes | Path]]:
             yield from tables
             if page:
                 yield _PAGE, page()
@@ -160,16 +165,16 @@ class Run:
         where = f"Report: {places['report']}" if page else f"Output: {output}"
         return replace(result, summary=places | result.summary, lines=(*result.lines, where))
 
-    def _describe(self, files: pl.DataFrame) -> pl.DataFrame:
+    def _describe(self, files: pl.DataFrame, omit: Sequence[str]) -> pl.DataFrame:
         headers = self.catalogue.headers
-        described = look_up(headers, files, retry_failed=self.options.retry_failed)
+        described = look_up(headers, files, retry_failed=self.options.retry_failed, omit=omit)
         unknown = ELIGIBLE & ~pl.col("known")
         pending = described.lazy().filter(unknown).select(ArchiveFile._fields).collect()
         if not pending.is_empty():
             del described
             files = fail(files, self._read_headers(pending))
             headers.compact()
-            described = _fail_unrecorded(look_up(headers, files))
+            described = _fail_unrecorded(look_up(headers, files, omit=omit))
         return assign_studies(described.drop("known"))
 
     def _read_headers(self, pending: pl.DataFrame) -> dict[int, str]:
@@ -208,6 +213,11 @@ def count_files(files: pl.DataFrame) -> dict[str, int]:
         failed=(pl.col("status") == "failed").sum(),
     ).row(0, named=True)
     return counts
+
+
+def count_planned(files: pl.DataFrame) -> dict[str, int]:
+    """What a dry run expects: a file that was never read whole will be computed."""
+    return count_files(files.with_columns(computed=pl.col("content").is_null()))
 
 
 def _fail_unrecorded(files: pl.DataFrame) -> pl.DataFrame:

@@ -6,15 +6,15 @@ from typing import Any
 
 import polars as pl
 
-from covidscreen.archive.catalogue import archive_id
-from covidscreen.archive.selection import select, within_dates
+from covidscreen.archive.catalogue import NOT_FOR_SCANS, archive_id
+from covidscreen.archive.selection import select_for_scan, within_dates
 from covidscreen.archive.status import ELIGIBLE
 from covidscreen.archive.studies import exclude_copies, frames_of
 from covidscreen.errors import InputError
 from covidscreen.evaluation.scores import log_odds
 from covidscreen.features.loaded import Probes
 from covidscreen.jobs.result import GUARD_TRIPPED, JobResult
-from covidscreen.jobs.run import Run, count_files, start_run
+from covidscreen.jobs.run import Run, count_files, count_planned, start_run
 from covidscreen.models import Manifest, find_model
 from covidscreen.models.parts import read_probes
 from covidscreen.options import ScreenOptions
@@ -33,8 +33,9 @@ def screen(options: ScreenOptions, observer: Observer | None = None) -> JobResul
         model, storage = find_model(run.workspace, options.model), run.workspace.storage
         _check_model(options, model, run.observer)
         name, receipts = options.name or model.name, None
-        files, notes = _in_period(options, run.describe(run.list_files()), run.observer)
-        files = run.recall_contents(select(files, model.modality))
+        files = run.describe(run.list_files(), NOT_FOR_SCANS)
+        files, notes = _in_period(options, files, run.observer)
+        files = run.recall_contents(select_for_scan(files, model.modality))
         everything = count_files(files)
         if options.new_only:
             receipts = Receipts.read(storage, name, model, archive_id(run.archive))
@@ -81,22 +82,16 @@ def _in_period(
 
 def _unreported(receipts: Receipts, files: pl.DataFrame) -> pl.DataFrame:
     """Receipts cover scored files, so copies are set aside here just as they were then."""
-    due = receipts.unreported(exclude_copies(files))
-    return files.join(due, on="entry", how="semi", maintain_order="left")
+    return files.filter(receipts.unreported(exclude_copies(files)))
 
 
 def _preview(files: pl.DataFrame, notes: dict[str, int]) -> JobResult:
-    usable, counts = files.filter(ELIGIBLE), count_files(files)
-    plan = {
-        "studies": usable["study_key"].n_unique(),
-        "files": usable.height,
-        "unread": usable["content"].null_count(),
-        "excluded": counts["excluded"],
-        "failed": counts["failed"],
-    }
-    line = "Would screen {studies:,} studies in {files:,} files, of which {unread:,} have not "
-    line += "been read yet. {excluded:,} files are excluded and {failed:,} unreadable."
-    return JobResult({"dry_run": True, "would_screen": plan, **notes}, (line.format(**plan),))
+    counts = count_planned(files)
+    studies = files.select(pl.col("study_key").filter(ELIGIBLE).n_unique()).item()
+    line = "Would screen {studies:,} studies. Of {found:,} files, {computed:,} are yet to be read, "
+    line += "{excluded:,} are excluded and {failed:,} are unreadable."
+    summary = {"dry_run": True, "output": None, "counts": counts, "studies": studies, **notes}
+    return JobResult(summary, (line.format(studies=studies, **counts),))
 
 
 @dataclass(frozen=True)
@@ -115,9 +110,9 @@ class _Scan:
         counts = {key: count + earlier[key] for key, count in count_files(files).items()}
         if receipts:
             # A file that was only touched or moved turns out, once read, to be nothing new.
-            files = receipts.unreported(files)
+            files = files.filter(receipts.unreported(files))
         report = run.observer.stage("score", partial(self._score, files))
-        fresh = receipts.first_seen(files) if receipts else files
+        fresh = files.filter(receipts.first_seen(files)) if receipts else files
         summary = report.summary() | notes
         result = self._guarded(run.result(fresh, summary, _lines(summary), counts), fresh)
         trend = Trend(run.workspace.storage, self.name)
@@ -133,9 +128,10 @@ class _Scan:
         frames = frames_of(files)
         probabilities, strangeness = score_frames(model, frames, run.store, run.cluster, run.mode)
         frames = frames.with_columns(odds=log_odds(probabilities), strangeness=strangeness)
-        studies = combine(files, frames, model)
+        studies = combine(files, frames, model, run.catalogue)
         check = SiteCheck(model.site, run.store, run.mode, archive_id(run.archive))
         site = check.run(studies.filter(SCORED), frames, run.cluster)
+        frames = frames.select("entry", "odds")
         sensitivity = self.options.sensitivity or model.sensitivity
         studies = decide(
             studies, site, model, model.calibration.cut(sensitivity), research=research
@@ -145,7 +141,7 @@ class _Scan:
         )
 
     def _page(self, report: ScanReport, trend: Trend, summary: dict[str, Any]) -> bytes:
-        run, ranked = self.run, report.studies.filter(SCORED)
+        run, ranked = self.run, report.studies.head(report.studies["odds"].count())
         previews = Previews(run.archive, run.workspace.storage, self.model, run.mode, self.probes)
         tops = ranked.head(self.options.thumbnails), ranked.head(self.options.heatmaps)
         thumbnails, heatmaps = previews.of(*tops, report.files, run.cluster)

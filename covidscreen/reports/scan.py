@@ -2,22 +2,22 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 import polars as pl
 
 from covidscreen.archive.status import ELIGIBLE, lit
-from covidscreen.archive.studies import study_names
 from covidscreen.evaluation.scores import study_log_odds
 from covidscreen.models import Manifest
 from covidscreen.reports.pages import left_out, render
-from covidscreen.reports.tables import as_csv, as_parquet
+from covidscreen.reports.tables import in_both_formats
 from covidscreen.screening.familiarity import FEWEST_IMAGES
 from covidscreen.screening.outcomes import OUTCOMES, SCORED, WITHHOLDING, marked_for_research
 from covidscreen.screening.site import SHIFT_AUC
 
 _ROWS_SHOWN = 1000
+_ROWS_AT_A_TIME = 100_000
 _SITE_ROWS_SHOWN = 60
 
 
@@ -54,11 +54,9 @@ class ScanReport:
             **({"overridden": reasons} if self.research else {}),
         }
 
-    def tables(self) -> Iterator[tuple[str, bytes]]:
-        for name, build in (("images", self._images), ("studies", self._studies)):
-            table = build()
-            yield f"{name}.csv", as_csv(table)
-            yield f"{name}.parquet", as_parquet(table)
+    def tables(self) -> Iterator[tuple[str, Path]]:
+        yield from in_both_formats("images", self._images())
+        yield from in_both_formats("studies", self._studies())
 
     def page(
         self,
@@ -67,7 +65,7 @@ class ScanReport:
         heatmaps: dict[int, bytes],
         trend: pl.DataFrame,
     ) -> bytes:
-        top = self.studies.filter(SCORED).head(_ROWS_SHOWN)
+        top = self.studies.head(_ROWS_SHOWN).filter(SCORED)
         paths = self.files.select("path", top_entry="entry")
         top = top.join(paths, on="top_entry", maintain_order="left")
         worrying = pl.col("finding").is_in(["shifted", "too few"])
@@ -76,7 +74,7 @@ class ScanReport:
             "scan.html",
             scan=self,
             summary=summary,
-            worklist=top.join(self._names, on="study_key", maintain_order="left").to_dicts(),
+            worklist=top.to_dicts(),
             scored=self.studies["odds"].count(),
             thumbnails=thumbnails,
             heatmaps=heatmaps,
@@ -88,47 +86,46 @@ class ScanReport:
             left_out=left_out(self.files),
         )
 
-    @cached_property
-    def _names(self) -> pl.DataFrame:
-        pictured = self.studies.filter("is_image").select("study_key")
-        return study_names(self.files).join(pictured, on="study_key", how="semi")
-
-    def _images(self) -> pl.DataFrame:
+    def _images(self) -> Iterator[pl.DataFrame]:
+        """In the worklist's order, and within a study by position."""
         entries = self.frames["entry"]
         odds = study_log_odds(entries.rle_id().to_numpy(), self.frames["odds"].to_numpy())
-        scores = pl.DataFrame(
-            {
-                "entry": entries.rle().struct.field("value"),
-                "score": self.model.calibration.score(odds),
-            }
+        scores = {
+            "entry": entries.rle().struct.field("value"),
+            "score": self.model.calibration.score(odds),
+        }
+        order = (
+            self.files.select("entry", "study_key", "position")
+            .with_row_index("file")
+            .join(self.studies.select("study_key").with_row_index("rank"), on="study_key")
+            .join(pl.DataFrame(scores), on="entry", how="left")
+            .sort("rank", "position", "entry")
+            .select("file", "rank", "score")
         )
-        reason = pl.col("reason")
-        return (
-            self.files.lazy()
-            .join(scores.lazy(), on="entry", how="left")
-            .join(self._names.lazy(), on="study_key", how="left")
-            .sort("study", "position", "path", nulls_last=True)
-            .select(
+        names = self.studies.select(pl.when("is_image").then("study")).to_series()
+        files, reason = self.files.select("path", "status", "reason"), pl.col("reason")
+        for part in _slices(order):
+            yield files[part["file"]].select(
                 "path",
-                "study",
-                "score",
+                study=names[part["rank"]],
+                score=part["score"],
                 status=pl.when(ELIGIBLE).then(lit("scored")).otherwise("status"),
                 reason=marked_for_research(reason) if self.research else reason,
             )
-            .collect()
-        )
 
-    def _studies(self) -> pl.DataFrame:
-        return self.studies.join(self._names, on="study_key", maintain_order="left").select(
-            "study",
-            "score",
-            "outcome",
-            "reason",
-            "accession",
-            pl.col("study_date").alias("date"),
-            "modality",
-            "scanner",
-            pl.col("images").fill_null(0),
-            model=pl.lit(self.model.reference),
-            threshold=self.threshold,
-        )
+    def _studies(self) -> Iterator[pl.DataFrame]:
+        for part in _slices(self.studies):
+            yield part.filter("is_image").select(
+                *("study", "score", "outcome", "reason", "accession"),
+                pl.col("study_date").alias("date"),
+                "modality",
+                "scanner",
+                pl.col("images").fill_null(0),
+                model=pl.lit(self.model.reference),
+                threshold=self.threshold,
+            )
+
+
+def _slices(table: pl.DataFrame) -> Iterator[pl.DataFrame]:
+    """An empty table gives one slice, for its header."""
+    return (table.slice(at, _ROWS_AT_A_TIME) for at in range(0, table.height or 1, _ROWS_AT_A_TIME))

@@ -2,8 +2,10 @@
 
 import polars as pl
 
+from covidscreen.archive.catalogue import KEY, Catalogue
 from covidscreen.archive.selection import IS_CT
 from covidscreen.archive.status import ELIGIBLE
+from covidscreen.archive.studies import study_name
 from covidscreen.evaluation.scores import study_log_odds
 from covidscreen.models import Manifest
 from covidscreen.screening.site import PART
@@ -14,33 +16,26 @@ RESEARCH_MARK = "RESEARCH USE ONLY"
 SCORED = pl.col("odds").is_not_null()
 
 
-def combine(files: pl.DataFrame, frames: pl.DataFrame, model: Manifest) -> pl.DataFrame:
+def combine(
+    files: pl.DataFrame, frames: pl.DataFrame, model: Manifest, catalogue: Catalogue
+) -> pl.DataFrame:
     """A row for each study of `files`. `frames` have `odds` and `strangeness`, in study order."""
-    failed = (pl.col("status") == "failed").fill_null(False)
-
-    def fact(name: str) -> pl.Expr:
-        return pl.col(name).drop_nulls().first()
-
-    # Scored files speak for a study first, then failed ones, then excluded ones.
+    failed = pl.col("status").eq_missing("failed")
+    # A scored file speaks for its study, else a failed one, else an excluded one.
     precedence = pl.when(ELIGIBLE).then(0).when(failed).then(1).otherwise(2)
-    texts = ["scanner", "modality", "reason"]
-    columns = ["study_key", "accession", "study_date", "patient_number", *texts]
-    studies = (
-        files.lazy()
-        .select(*columns, "is_image", failed=failed, is_ct=IS_CT & ELIGIBLE, precedence=precedence)
-        .sort("precedence", maintain_order=True)
-        .group_by("study_key")
-        .agg(
-            *map(fact, columns[1:]),
-            pl.col("failed").sum(),
-            pl.col("is_ct").any(),
-            is_image=pl.col("is_image").fill_null(True).any(),
-        )
-        .with_columns(
-            pl.col("scanner").cast(pl.String), month=pl.col("study_date").dt.month_start()
-        )
-        .collect()
+    ranked = files.select("study_key", failed=failed, precedence=precedence).with_row_index()
+    speakers = ranked.group_by("study_key").agg(
+        pl.col("index").get(pl.col("precedence").arg_min()), pl.col("failed").sum()
     )
+    facts = files.select(
+        *("study_key", *KEY, "path", "study_date", "scanner", "modality", "reason"),
+        is_image=pl.col("is_image").fill_null(True),
+        is_ct=IS_CT,
+        month=pl.col("study_date").dt.month_start(),
+    )
+    studies = catalogue.with_study_texts(facts[speakers["index"]])
+    studies = studies.with_columns(speakers["failed"], study=study_name())
+    studies = studies.drop(*KEY, "path", "study_uid")
     best = pl.col("odds").arg_max()
     scored = frames.group_by("study_key", maintain_order=True).agg(
         pl.col("strangeness").median(),
@@ -51,15 +46,15 @@ def combine(files: pl.DataFrame, frames: pl.DataFrame, model: Manifest) -> pl.Da
     )
     odds = study_log_odds(frames["study_key"].rle_id().to_numpy(), frames["odds"].to_numpy())
     scored = scored.with_columns(odds=odds, score=model.calibration.score(odds))
-    return studies.join(scored, on="study_key", how="left")
+    return _with_columns_of(studies, scored, ["study_key"])
 
 
 def decide(
     studies: pl.DataFrame, site: pl.DataFrame, model: Manifest, cut: float, *, research: bool
 ) -> pl.DataFrame:
     """Adds `outcome`, `reason`, `finding`, and a flag for each reason to withhold a decision."""
-    findings = site.select(*PART, "finding")
-    studies = studies.join(findings, on=PART, how="left", nulls_equal=True)
+    findings = site.select(*PART, pl.col("finding").cast(pl.Categorical()))
+    studies = _with_columns_of(studies, findings, PART)
     reasons = {name: pl.when(SCORED).then(why) for name, why in _reasons_to_withhold(model).items()}
     withheld = pl.any_horizontal(WITHHOLDING)
     why = pl.concat_str(list(reasons.values()), separator="; ", ignore_nulls=True)
@@ -79,8 +74,15 @@ def decide(
             outcome=outcome.cast(pl.Enum(OUTCOMES)),
             reason=(marked_for_research(reason) if research else reason).cast(pl.Categorical()),
         )
+        .drop("patient_number", "month", "is_ct", "strangeness")
         .sort("odds", "study_key", descending=True, nulls_last=True)
     )
+
+
+def _with_columns_of(studies: pl.DataFrame, other: pl.DataFrame, on: list[str]) -> pl.DataFrame:
+    """A left join that does not copy the columns already there."""
+    joined = studies.select(on).join(other, on, "left", nulls_equal=True, maintain_order="left")
+    return studies.with_columns(joined.drop(on))
 
 
 def marked_for_research(reason: pl.Expr) -> pl.Expr:

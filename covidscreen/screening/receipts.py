@@ -27,16 +27,14 @@ class Receipts:
         ledger = Ledger(workspace, f"receipts/{scan}/{model.name}/{archive_id}", _RECEIPTS)
         return cls(ledger, model.version, ledger.read())
 
-    def unreported(self, files: pl.DataFrame) -> pl.DataFrame:
-        """The files of studies that have no receipt for exactly their present scored files."""
+    def unreported(self, files: pl.DataFrame) -> pl.Series:
+        """Which files belong to studies with no receipt for exactly their present scored files."""
         valid = self.earlier.filter(pl.col("holds_for").is_in([_ANY_VERSION, self.version]))
-        settled = _digests(files).filter("whole").join(valid, on=_KEY, how="semi")
-        return files.join(settled, on="study_key", how="anti", maintain_order="left")
+        return _outside(files, _digests(files).filter("whole").join(valid, on=_KEY, how="semi"))
 
-    def first_seen(self, files: pl.DataFrame) -> pl.DataFrame:
-        """The files of studies that no earlier report showed in this state."""
-        repeated = _digests(files).join(self.earlier, on=_KEY, how="semi")
-        return files.join(repeated, on="study_key", how="anti")
+    def first_seen(self, files: pl.DataFrame) -> pl.Series:
+        """Which files belong to studies that no earlier report showed in this state."""
+        return _outside(files, _digests(files).join(self.earlier, on=_KEY, how="semi"))
 
     def write(self, files: pl.DataFrame, studies: pl.DataFrame) -> None:
         """Call once the report is visible: a crash before then only repeats the report."""
@@ -53,6 +51,10 @@ class Receipts:
         rows = _digests(files).join(states, on="study_key")
         self.ledger.append(rows.join(self.earlier, on=list(_RECEIPTS), how="anti"))
         self.ledger.compact()
+
+
+def _outside(files: pl.DataFrame, studies: pl.DataFrame) -> pl.Series:
+    return ~files["study_key"].is_in(studies["study_key"].implode())
 
 
 def _digests(files: pl.DataFrame) -> pl.DataFrame:

@@ -29,13 +29,13 @@ from covidscreen.storage.ledger import Ledger, Schema
 
 SHIFT_AUC = 0.90
 PART = ["scanner", "month"]
-_POOLED_STUDIES = 40
+_FEWEST_ALONE = 10
 _MOST_FRAMES = 120
 _FRAMES_A_STUDY = 3
 _CHECKS_IN_DRIVER = 3
 _HISTORY: Schema = {
     "study_key": pl.UInt64,
-    "scanner": pl.String,
+    "scanner": pl.Categorical(),
     "study_date": pl.Date,
     "patient": pl.String,
     "content": pl.String,
@@ -95,8 +95,9 @@ class SiteCheck:
 
     def run(self, studies: pl.DataFrame, frames: pl.DataFrame, cluster: Cluster) -> pl.DataFrame:
         """A row for each scanner and month of the scored `studies`, with its `finding`."""
+        parts = studies.group_by(PART).agg(studies=pl.len()).sort(PART)
         earlier = self.history.read(
-            lambda rows: rows.join(studies, on="scanner", how="semi", nulls_equal=True)
+            lambda rows: rows.join(parts, on="scanner", how="semi", nulls_equal=True)
         )
         earlier = earlier.sort("screened").unique(["content", "frame"], keep="last")
         for space in self.spaces:
@@ -105,7 +106,6 @@ class SiteCheck:
         earlier = earlier.join(studies, on="study_key", how="anti")
         current = _candidates(studies, frames)
         pools = pl.concat([current, earlier]).partition_by("scanner", as_dict=True)
-        parts = studies.group_by(PART).agg(studies=pl.len()).sort(PART)
         samples = [_sample(pools[scanner,], month) for scanner, month in parts[PART].iter_rows()]
         enough = [
             sample.height >= FEWEST_IMAGES and sample["patient"].n_unique() >= FEWEST_PATIENTS
@@ -123,7 +123,7 @@ class SiteCheck:
             .then(pl.lit("shifted"))
             .when(pl.col("auc").is_not_null())
             .then(pl.lit("alike"))
-            .when(pl.col("scanner").is_in(self.site.scanners))
+            .when(pl.col("scanner").cast(pl.String).is_in(self.site.scanners))
             .then(pl.lit("known scanner"))
             .otherwise(pl.lit("too few"))
         )
@@ -163,7 +163,7 @@ def _candidates(studies: pl.DataFrame, frames: pl.DataFrame) -> pl.DataFrame:
 
 
 def _sample(pool: pl.DataFrame, month: object) -> pl.DataFrame:
-    """This scan's frames of the month, topped up with the scanner's nearest others."""
+    """This scan's frames of the month, and as many of the nearest others as judging needs."""
     date = pl.col("study_date")
     own = date.dt.month_start().eq_missing(month) & (pl.col("screened") == pool["screened"][0])
     last = pool.filter(own)["study_date"].max()
@@ -173,16 +173,26 @@ def _sample(pool: pl.DataFrame, month: object) -> pl.DataFrame:
         descending=[True, False, True, False],
         nulls_last=True,
     )
-    taken = pl.col("own") | (pl.col("study_key").rle_id() < _POOLED_STUDIES)
-    distinct = ordered.filter(taken).unique(["content", "frame"], keep="first", maintain_order=True)
-    return spread_sample(distinct, _MOST_FRAMES, "patient")
+    distinct = ordered.unique(["content", "frame"], keep="first", maintain_order=True)
+    patients_before = pl.col("patient").is_first_distinct().cum_sum().shift(fill_value=0)
+    needed = (pl.int_range(pl.len()) < FEWEST_IMAGES) | (patients_before < FEWEST_PATIENTS)
+    return spread_sample(distinct.filter(pl.col("own") | needed), _MOST_FRAMES, "patient")
 
 
 def _shift(store: FeatureStore, sample: str, check: _Check) -> float:
-    batch = Batch(
-        store.read_fused(check.inputs)[0],
-        check.frames["patient"].rank("dense").to_numpy().astype(np.intp),
-        content_numbers(check.frames["content"]),
-        float(check.frames["score"].to_numpy().mean()),
+    """Earlier images can help a batch to be judged, but must not hide that it has changed."""
+    known, features = KnownImages.load(store.storage, sample), store.read_fused(check.inputs)[0]
+    frames = check.frames.with_row_index()
+    own = frames.filter("own")
+    alone = own.height < frames.height and own["patient"].n_unique() >= _FEWEST_ALONE
+    return max(
+        known.shift(
+            Batch(
+                features[part["index"].to_numpy()],
+                part["patient"].rank("dense").to_numpy().astype(np.intp),
+                content_numbers(part["content"]),
+                float(part["score"].to_numpy().mean()),
+            )
+        )
+        for part in ([frames, own] if alone else [frames])
     )
-    return KnownImages.load(store.storage, sample).shift(batch)

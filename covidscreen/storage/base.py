@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 from typing import BinaryIO, NamedTuple, TypeVar
 
 Item = TypeVar("Item")
@@ -48,8 +49,8 @@ class Storage(ABC):
     def exists(self, key: str) -> bool: ...
 
     @abstractmethod
-    def write(self, key: str, data: bytes) -> None:
-        """Store `data` so that readers see all of it or none."""
+    def write(self, key: str, data: bytes | Path) -> None:
+        """Store `data`, or a file's content, so that readers see all of it or none."""
 
     @abstractmethod
     def create(self, key: str, data: bytes) -> bool:
@@ -62,7 +63,7 @@ class Storage(ABC):
     def make_private(self) -> None:
         """Close a new, empty place to other users of this machine."""
 
-    def publish(self, folder: str, files: Iterable[tuple[str, bytes]]) -> None:
+    def publish(self, folder: str, files: Iterable[tuple[str, bytes | Path]]) -> None:
         """Write a new folder. A bucket cannot rename, so there the last file marks it whole."""
         for name, data in files:
             self.write(f"{folder}/{name}", data)

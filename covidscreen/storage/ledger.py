@@ -43,13 +43,16 @@ class Ledger:
         self, keep: Callable[[pl.DataFrame], pl.DataFrame] = lambda rows: rows
     ) -> pl.DataFrame:
         """All rows. `keep` trims each part as it arrives, to bound memory."""
-        tables = [keep(pl.DataFrame(schema=pl.Schema(self.schema)))]
+        tables = [keep(self.empty())]
         seen: set[str] = set()
         # Listing again finds the part that replaced any that were compacted meanwhile.
         while unseen := [name for name in self._parts() if name not in seen]:
             seen.update(unseen)
             tables.extend(keep(rows) for _, rows in self._load(unseen))
         return pl.concat(tables)
+
+    def empty(self) -> pl.DataFrame:
+        return pl.DataFrame(schema=pl.Schema(self.schema))
 
     def compact(self) -> None:
         """Merge small parts, so that many runs do not slow the next."""

@@ -8,6 +8,7 @@ import uuid
 from collections import deque
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from io import BytesIO
 from pathlib import Path
 from typing import BinaryIO
 
@@ -84,7 +85,7 @@ class LocalStorage(Storage):
     def exists(self, key: str) -> bool:
         return os.path.isfile(self._path(key))
 
-    def write(self, key: str, data: bytes) -> None:
+    def write(self, key: str, data: bytes | Path) -> None:
         with self._staged(key, data) as staged:
             os.replace(staged, self.root / key)
 
@@ -100,7 +101,7 @@ class LocalStorage(Storage):
         with self._explained("delete", key):
             (self.root / key).unlink(missing_ok=True)
 
-    def publish(self, folder: str, files: Iterable[tuple[str, bytes]]) -> None:
+    def publish(self, folder: str, files: Iterable[tuple[str, bytes | Path]]) -> None:
         staged = _UNFINISHED + uuid.uuid4().hex
         try:
             super().publish(staged, files)
@@ -119,13 +120,14 @@ class LocalStorage(Storage):
         return os.open(path, flags, 0o660 if self.root.stat().st_mode & stat.S_ISGID else 0o600)
 
     @contextmanager
-    def _staged(self, key: str, data: bytes) -> Iterator[Path]:
+    def _staged(self, key: str, data: bytes | Path) -> Iterator[Path]:
         staged = (self.root / key).with_name(_UNFINISHED + uuid.uuid4().hex)
         with self._explained("write", key):
             staged.parent.mkdir(parents=True, exist_ok=True)
             try:
                 with open(staged, "wb", opener=self._create_like_root) as file:
-                    file.write(data)
+                    with data.open("rb") if isinstance(data, Path) else BytesIO(data) as source:
+                        shutil.copyfileobj(source, file, 2**20)
                     file.flush()
                     os.fsync(file.fileno())
                 yield staged

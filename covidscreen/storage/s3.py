@@ -3,6 +3,7 @@
 import io
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any, BinaryIO
 
 import s3fs
@@ -102,9 +103,12 @@ class S3Storage(Storage):
             return False
         return True
 
-    def write(self, key: str, data: bytes) -> None:
+    def write(self, key: str, data: bytes | Path) -> None:
         with self._explained("write", key):
-            self.fs.pipe_file(self._path(key), data)
+            if isinstance(data, Path):
+                self.fs.put_file(str(data), self._path(key), max_concurrency=2)
+            else:
+                self.fs.pipe_file(self._path(key), data)
 
     def create(self, key: str, data: bytes) -> bool:
         with self._explained("write", key):

@@ -18,9 +18,9 @@ pytestmark = pytest.mark.usefixtures("trained")
 
 @pytest.fixture
 def nightly(jobs, tmp_path):
-    def scan(observer=None, **settings):
+    def scan(observer=None, column="outcome", **settings):
         result = jobs.screen(tmp_path, observer, **{"name": "nightly", "new_only": True} | settings)
-        return dict(table(result, "studies.csv").select("study", "outcome").rows())
+        return dict(table(result, "studies.csv").select("study", column).rows())
 
     return scan
 
@@ -120,6 +120,16 @@ def test_a_backfill_selects_by_study_date(jobs, tmp_path):
     dates = {"StudyDate": "", "SeriesDate": "", "AcquisitionDate": "", "ContentDate": ""}
     edit(tmp_path / study.paths[0], **dates)
     plan = jobs.screen(tmp_path, since="2021-05-02", dry_run=True).summary
-    assert (plan["would_screen"]["unread"], plan["undated"], plan["outside_dates"]) == (2, 1, 1)
+    assert (plan["counts"]["computed"], plan["undated"], plan["outside_dates"]) == (2, 1, 1)
     result = jobs.screen(tmp_path, since="2021-05-02", undated="skip")
     assert table(result, "studies.csv")["date"].to_list() == ["2021-05-02"]
+
+
+def test_earlier_images_do_not_hide_a_scanner_that_changed_overnight(nightly, tmp_path):
+    write_radiographs(tmp_path, 30, seed=25)
+    assert list(nightly().values()).count("review") <= 2
+    known = {"StationName": "SYNTHETIC-A", "ManufacturerModelName": "Phantom A"}
+    for study in write_radiographs(tmp_path, 12, seed=26, scanner="B"):
+        edit(tmp_path / study.paths[0], **known)
+    reasons = nightly(column="reason").values()
+    assert ["differ from" in reason for reason in reasons] == [True] * 12
