@@ -9,6 +9,8 @@ for _name, _value in {
     "AWS_EC2_METADATA_DISABLED": "true",
     "DO_NOT_TRACK": "1",
     "HF_HUB_DISABLE_TELEMETRY": "1",
+    # Polars' allocator would hold freed tables for over a second, on top of the next ones.
+    "_RJEM_MALLOC_CONF": "dirty_decay_ms:0,muzzy_decay_ms:0",
 }.items():
     os.environ.setdefault(_name, _value)
 

@@ -128,6 +128,7 @@ class _Scan:
         frames = frames_of(files)
         probabilities, strangeness = score_frames(model, frames, run.store, run.cluster, run.mode)
         frames = frames.with_columns(odds=log_odds(probabilities), strangeness=strangeness)
+        del probabilities
         studies = combine(files, frames, model, run.catalogue)
         check = SiteCheck(model.site, run.store, run.mode, archive_id(run.archive))
         site = check.run(studies.filter(SCORED), frames, run.cluster)

@@ -20,6 +20,12 @@ def combine(
     files: pl.DataFrame, frames: pl.DataFrame, model: Manifest, catalogue: Catalogue
 ) -> pl.DataFrame:
     """A row for each study of `files`. `frames` have `odds` and `strangeness`, in study order."""
+    studies = _with_columns_of(_facts(files), _scores(frames, model), ["study_key"])
+    named = catalogue.with_study_texts(studies).with_columns(study=study_name())
+    return named.drop(*KEY, "path", "study_uid")
+
+
+def _facts(files: pl.DataFrame) -> pl.DataFrame:
     failed = pl.col("status").eq_missing("failed")
     # A scored file speaks for its study, else a failed one, else an excluded one.
     precedence = pl.when(ELIGIBLE).then(0).when(failed).then(1).otherwise(2)
@@ -33,9 +39,10 @@ def combine(
         is_ct=IS_CT,
         month=pl.col("study_date").dt.month_start(),
     )
-    studies = catalogue.with_study_texts(facts[speakers["index"]])
-    studies = studies.with_columns(speakers["failed"], study=study_name())
-    studies = studies.drop(*KEY, "path", "study_uid")
+    return facts[speakers["index"]].with_columns(speakers["failed"])
+
+
+def _scores(frames: pl.DataFrame, model: Manifest) -> pl.DataFrame:
     best = pl.col("odds").arg_max()
     scored = frames.group_by("study_key", maintain_order=True).agg(
         pl.col("strangeness").median(),
@@ -45,8 +52,7 @@ def combine(
         top_number=best + 1,
     )
     odds = study_log_odds(frames["study_key"].rle_id().to_numpy(), frames["odds"].to_numpy())
-    scored = scored.with_columns(odds=odds, score=model.calibration.score(odds))
-    return _with_columns_of(studies, scored, ["study_key"])
+    return scored.with_columns(odds=odds, score=model.calibration.score(odds))
 
 
 def decide(

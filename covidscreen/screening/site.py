@@ -103,7 +103,8 @@ class SiteCheck:
         for space in self.spaces:
             stored = self.store.stored(space, "content", earlier["content"])
             earlier = earlier.join(stored, on="content", how="semi")
-        earlier = earlier.join(studies, on="study_key", how="anti")
+        again = studies.select("study_key").join(earlier, on="study_key", how="semi")
+        earlier = earlier.join(again, on="study_key", how="anti")
         current = _candidates(studies, frames)
         pools = pl.concat([current, earlier]).partition_by("scanner", as_dict=True)
         samples = [_sample(pools[scanner,], month) for scanner, month in parts[PART].iter_rows()]
@@ -148,7 +149,8 @@ class SiteCheck:
 def _candidates(studies: pl.DataFrame, frames: pl.DataFrame) -> pl.DataFrame:
     """A few frames each of a capped number of studies from each part."""
     # Keys and hashes are as good as random, and the same in every run.
-    chosen = studies.filter(pl.col("study_key").rank("ordinal").over(PART) <= _MOST_FRAMES)
+    lowest = studies.group_by(PART).agg(pl.col("study_key").bottom_k(_MOST_FRAMES))["study_key"]
+    chosen = studies.filter(pl.col("study_key").is_in(lowest.explode().implode()))
     facts = chosen.select(
         "study_key",
         "scanner",
@@ -157,7 +159,8 @@ def _candidates(studies: pl.DataFrame, frames: pl.DataFrame) -> pl.DataFrame:
         patient=pl.coalesce("patient_number", pl.col("study_key").cast(pl.String)),
         screened=pl.lit(datetime.now(UTC)),
     )
-    own = frames.select("study_key", "content", "frame").join(facts, on="study_key")
+    of_chosen = pl.col("study_key").is_in(facts["study_key"].implode())
+    own = frames.select("study_key", "content", "frame").filter(of_chosen).join(facts, "study_key")
     few = spread_sample(own, own.height).group_by("study_key", maintain_order=True)
     return few.head(_FRAMES_A_STUDY).select(list(_HISTORY)).cast(pl.Schema(_HISTORY))
 
