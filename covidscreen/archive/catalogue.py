@@ -64,7 +64,10 @@ class Catalogue:
     def with_study_texts(self, files: pl.DataFrame) -> pl.DataFrame:
         def wanted(part: pl.DataFrame) -> pl.DataFrame:
             readable = part.filter(pl.col("problem").is_null()).select(*KEY, *STUDY_TEXTS)
-            return readable.join(files.select(KEY), on=KEY, how="semi")
+            # Copied, or the few rows that are kept would pin all of the part's text.
+            return readable.join(files.select(KEY), on=KEY, how="semi").with_columns(
+                pl.col("study_uid", "accession") + "", leading_number(pl.col("patient_number"))
+            )
 
         rows = self.headers.read(wanted) if files.height else wanted(self.headers.empty())
         return files.with_columns(_aligned(rows, files))
@@ -76,6 +79,11 @@ class Catalogue:
 
 def archive_id(archive: Storage) -> str:
     return f"{short_hash(archive.url):016x}"
+
+
+def leading_number(digest: pl.Expr) -> pl.Expr:
+    """The first 60 bits of a hexadecimal hash, which take a sixth of its memory."""
+    return digest.str.slice(0, 15).str.to_integer(base=16)
 
 
 def record(ledger: Ledger, rows: Iterable[Mapping[str, Any]]) -> None:

@@ -65,7 +65,13 @@ def frames_of(files: pl.DataFrame, *columns: str) -> pl.DataFrame:
         files.lazy()
         .filter(ELIGIBLE)
         .sort("study_key", "position", "path")
-        .select("study_key", "entry", "content", *columns, frame=pl.int_ranges(pl.col("frames")))
+        .select(
+            "study_key",
+            "entry",
+            "content",
+            *columns,
+            frame=pl.int_ranges("frames", dtype=pl.UInt16),
+        )
         .explode("frame")
         .collect()
     )

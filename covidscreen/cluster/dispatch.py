@@ -93,16 +93,27 @@ class Cluster:
         *,
         in_driver: bool = False,
     ) -> list[Result]:
-        """`task(item)` for each item, in order. `in_driver` is for work too small to send."""
-        if in_driver:
-            return [task(item) for item in items]
-        results: dict[int, Result] = {}
-        if items:
-            self._observer.progress(activity, 0, len(items))
-        for (index, _), result in self.run(partial(_unnumbered, task), enumerate(items)):
-            results[index] = result
-            self._observer.progress(activity, len(results), len(items))
+        """`task(item)` for each item, in order."""
+        results = dict(self.each(activity, task, items, in_driver=in_driver))
         return [results[index] for index in range(len(items))]
+
+    def each(
+        self,
+        activity: str,
+        task: Callable[[Item], Result],
+        items: Sequence[Item],
+        *,
+        in_driver: bool = False,
+    ) -> Iterator[tuple[int, Result]]:
+        """Each item's position and result. `in_driver` is for work too small to send."""
+        if in_driver or not items:
+            yield from enumerate(map(task, items))
+            return
+        self._observer.progress(activity, 0, len(items))
+        finished = self.run(partial(_unnumbered, task), enumerate(items))
+        for done, ((index, _), result) in enumerate(finished, 1):
+            self._observer.progress(activity, done, len(items))
+            yield index, result
 
     def run(
         self,

@@ -26,6 +26,7 @@ _INDEX: Schema = {
     "row": pl.UInt32,
 }
 _METADATA = "zarr.json"
+_FRAMES_IN_A_JOIN = 500_000
 
 
 @dataclass(frozen=True)
@@ -74,15 +75,17 @@ class FeatureStore:
         """The index rows whose `content` or `head` is `among` these."""
         if among.is_empty():
             return self.index(space).empty()
-        index = self.index(space).read()
-        withdrawn = index.filter(pl.col("content").is_null()).select("block")
-        wanted = index.join(among.to_frame(column), on=column, how="semi", maintain_order="left")
-        return wanted.join(withdrawn, on="block", how="anti", maintain_order="left")
+        wanted = among.to_frame(column)
+        return self._standing(space).join(wanted, on=column, how="semi", maintain_order="left")
 
     def find(self, space: Space, frames: pl.DataFrame) -> Rows | None:
         """Where `frames` (content, frame) lie, or None unless all of them are stored."""
-        index = self.stored(space, "content", frames["content"]).unique("content", keep="first")
-        found = frames.select("content", "frame").join(index, on="content", maintain_order="left")
+        index = self._standing(space).drop("head").filter(pl.col("content").is_first_distinct())
+        # In slices, as a join holds several copies of its keys.
+        found = pl.concat(
+            part.join(index, on="content", maintain_order="left").drop("content")
+            for part in frames.select("content", "frame").iter_slices(_FRAMES_IN_A_JOIN)
+        )
         if found.height < frames.height:
             return None
         names = found["block"].unique().cast(pl.String).sort()
@@ -126,6 +129,11 @@ class FeatureStore:
 
     def compact(self, space: Space) -> None:
         self.index(space).compact()
+
+    def _standing(self, space: Space) -> pl.DataFrame:
+        index = self.index(space).read()
+        withdrawn = index["block"].filter(index["content"].is_null())
+        return index.filter(~pl.col("block").is_in(withdrawn.implode()))
 
     def _load(self, space: Space, block: str) -> NDArray[Any] | None:
         keys = (_METADATA, "c/0/0" if space.backbone else "c/0/0/0")

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from scipy.linalg import solve
 from sklearn.metrics import roc_auc_score
 
+from covidscreen.archive.catalogue import leading_number
 from covidscreen.evaluation.cohort import Indices
 from covidscreen.evaluation.scores import Flags, Floats
 from covidscreen.evaluation.splits import assign_folds
@@ -140,7 +141,7 @@ def spread_sample(frames: pl.DataFrame, count: int, *layers: str) -> pl.DataFram
 
 
 def content_numbers(contents: pl.Series) -> NDArray[np.int64]:
-    return contents.str.slice(0, 15).str.to_integer(base=16).to_numpy()
+    return pl.select(leading_number(pl.lit(contents))).to_series().to_numpy()
 
 
 def _nearest(squared: Features) -> Floats:

@@ -20,9 +20,9 @@ def combine(
     files: pl.DataFrame, frames: pl.DataFrame, model: Manifest, catalogue: Catalogue
 ) -> pl.DataFrame:
     """A row for each study of `files`. `frames` have `odds` and `strangeness`, in study order."""
-    studies = _with_columns_of(_facts(files), _scores(frames, model), ["study_key"])
-    named = catalogue.with_study_texts(studies).with_columns(study=study_name())
-    return named.drop(*KEY, "path", "study_uid")
+    studies = catalogue.with_study_texts(_facts(files)).with_columns(study=study_name())
+    studies = studies.drop(*KEY, "path", "study_uid")
+    return _with_columns_of(studies, _scores(frames, model), ["study_key"])
 
 
 def _facts(files: pl.DataFrame) -> pl.DataFrame:

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import polars as pl
 
+from covidscreen.archive.catalogue import leading_number
 from covidscreen.archive.status import ELIGIBLE
 from covidscreen.models import Manifest
 from covidscreen.screening.outcomes import WITHHOLDING
@@ -59,7 +60,7 @@ def _outside(files: pl.DataFrame, studies: pl.DataFrame) -> pl.Series:
 
 def _digests(files: pl.DataFrame) -> pl.DataFrame:
     """`whole` is false while any file of the study is unread or failed."""
-    number = pl.col("content").str.slice(0, 15).str.to_integer(base=16)
+    number = leading_number(pl.col("content"))
     unread = (ELIGIBLE & pl.col("content").is_null()) | pl.col("status").eq_missing("failed")
     return (
         files.lazy()

@@ -29,10 +29,13 @@ def score_frames(
         located = [store.locate(space, frames) for space in model.spaces(mode)]
         # In stored order, so that each block is fetched once.
         order = np.argsort(located[0].block, kind="stable")
-        parts = [[rows[order[part]] for rows in located] for part in slices(frames.height)]
+        cuts = [order[part] for part in slices(frames.height)]
+        parts = [[rows[cut] for rows in located] for cut in cuts]
+        del located
         task = partial(_score, store, model)
-        scores[order] = np.vstack(cluster.map("Scoring", task, parts, in_driver=len(parts) == 1))
-    return scores[:, :-1], scores[:, -1]
+        for index, found in cluster.each("Scoring", task, parts, in_driver=len(parts) == 1):
+            scores[cuts[index]] = found
+    return scores[:, :-1], scores[:, -1].copy()
 
 
 @lru_cache(2)

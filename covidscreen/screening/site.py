@@ -37,7 +37,7 @@ _HISTORY: Schema = {
     "study_key": pl.UInt64,
     "scanner": pl.Categorical(),
     "study_date": pl.Date,
-    "patient": pl.String,
+    "patient": pl.UInt64,
     "content": pl.String,
     "frame": pl.Int64,
     "score": pl.Float64,
@@ -156,7 +156,7 @@ def _candidates(studies: pl.DataFrame, frames: pl.DataFrame) -> pl.DataFrame:
         "scanner",
         "study_date",
         "score",
-        patient=pl.coalesce("patient_number", pl.col("study_key").cast(pl.String)),
+        patient=pl.coalesce(pl.col("patient_number").cast(pl.UInt64), "study_key"),
         screened=pl.lit(datetime.now(UTC)),
     )
     of_chosen = pl.col("study_key").is_in(facts["study_key"].implode())
