@@ -47,6 +47,7 @@ def fill(archive: Imagined, workspace: Workspace) -> None:
     def text(value: pl.Expr, width: int) -> pl.Expr:
         return value.cast(pl.String).str.zfill(width)
 
+    patient = text((study // 2).hash() // 10**5, 15) + "0" * 9
     for part in list_archive(archive).with_row_index("n").iter_slices(100_000):
         rows = part.with_columns(**dict.fromkeys(HEADERS.keys() - part.columns)).with_columns(
             release=pl.lit(covidscreen.__version__),
@@ -57,8 +58,8 @@ def fill(archive: Imagined, workspace: Workspace) -> None:
             instance_key=number,
             study_uid="1.2.840.113619.2.55." + text(study, 36),
             accession=text(study, 12),
-            patient=text(study // 2, 24),
-            patient_number=text(study // 2, 24),
+            patient=patient,
+            patient_number=patient,
             modality=pl.when(is_ct).then(pl.lit("CT")).otherwise(pl.lit("DX")),
             scanner=text(study % 3, 20),
             position=pl.when(is_ct).then(number % 200),

@@ -46,7 +46,13 @@ def gpu(bench: Bench) -> None:
 
 
 def workers(bench: Bench) -> None:
-    one, two = (bench.rate("xray", bench.images, workers=n, threads=1)[0] for n in (1, 2))
+    cores, rates = sorted(os.sched_getaffinity(0)), []
+    for count in (1, 2):
+        # Unconfined, a lone worker would decode on the idle core.
+        os.sched_setaffinity(0, cores[:count])
+        rates.append(bench.rate("xray", bench.images, workers=count, threads=1)[0])
+    os.sched_setaffinity(0, cores)
+    one, two = rates
     row("Two one-core workers against one", f"{two:.1f} images/s; {one:.1f}", two / one, "1.8")
 
 
