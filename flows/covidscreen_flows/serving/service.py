@@ -6,11 +6,11 @@ import secrets
 from collections.abc import Callable
 from pathlib import Path
 
-from covidscreen.jobs.preflight import preflight
 from prefect.runner import Runner
 from prefect.settings import get_current_settings
 
 from covidscreen.errors import CovidscreenError
+from covidscreen.jobs.preflight import preflight
 from covidscreen.storage import open_storage
 from covidscreen_flows.server.connection import configured_url, connected, printable
 from covidscreen_flows.server.process import PrefectError, ServerProcess
