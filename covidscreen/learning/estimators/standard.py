@@ -39,7 +39,9 @@ class Logistic(Classifier):
         self.model_.fit(self.scaler_.transform(X), y)
 
     def _probabilities(self, X: Floats) -> Floats:
-        return decision_probabilities(self.model_.decision_function(self.scaler_.transform(X)))
+        # In float32 the rounding, and so the score, depends on a row's place in its batch.
+        scaled = self.scaler_.transform(X).astype(np.float64)
+        return decision_probabilities(self.model_.decision_function(scaled))
 
 
 class RandomForest(Classifier):
