@@ -23,7 +23,8 @@ from covidscreen.learning.recipes import Member, Recipe, Step
 FEWEST_PATIENTS = 20
 _CONTROL_AUC = 0.80
 _RECOVERED_SHARE = 0.80
-_CLEAR_OF_CHANCE = 0.55
+# On random labels a cross-validated AUC strays further than resampling its patients suggests.
+_CLEAR_OF_CHANCE = 0.60
 _RESPONSIBLE_SHARE = 0.6
 _MOST_SOURCES = 30
 

@@ -119,21 +119,20 @@ def test_few_scores_cross_the_threshold_between_fast_and_reference(
 
 @pytest.mark.slow
 def test_random_labels_score_at_chance_unless_the_protocol_leaks(jobs, tmp_path):
-    rows = pl.read_csv(CT / "labels.csv")
-    patients = np.random.default_rng(0).permutation(rows["patient"].unique().sort().to_list())
-    covid = pl.col("patient").is_in(patients[::2].tolist())
-    rows.with_columns(
-        label=pl.when(covid).then(pl.lit("covid")).otherwise(pl.lit("normal"))
-    ).write_csv(tmp_path / "labels.csv")
-    data = {"archive": CT / "images", "labels": tmp_path / "labels.csv", "epochs": 1, "folds": 3}
+    rows, labels = pl.read_csv(CT / "labels.csv"), tmp_path / "labels.csv"
+    data = {"labels": labels, "epochs": 1, "folds": 3, "backbones": [f"{SMALL}@96"]}
     recipes = ["default", "multi-cnn-bayesnet", "multi-deep", "multi-deep-pca"]
     recipes += ["multi-covid-net", "multi-covid-net-softmax"]
-    data |= {"backbones": [f"{SMALL}@96"]}
-    for row in jobs("evaluate", **data, recipe=recipes).summary["comparison"]:
-        print(row["recipe"], row["metrics"]["auc"], row["intervals"]["auc"])
-        assert row["intervals"]["auc"][0] < 0.5
-        assert abs(row["metrics"]["auc"] - 0.5) < 0.12
-    leaky = jobs("evaluate", **data, recipe=["multi-deep"], protocol="paper")
-    print("paper", leaky.summary["metrics"]["auc"])
+    patients, aucs = rows["patient"].unique().sort().to_list(), []
+    # One draw of labels moves the AUC by about 0.05 either way, so chance shows in the mean.
+    for seed in range(4):
+        chosen = np.random.default_rng(seed).permutation(patients)[::2].tolist()
+        label = pl.when(pl.col("patient").is_in(chosen)).then(pl.lit("covid"))
+        rows.with_columns(label=label.otherwise(pl.lit("normal"))).write_csv(labels)
+        compared = jobs("evaluate", CT / "images", **data, recipe=recipes).summary["comparison"]
+        aucs.append([row["metrics"]["auc"] for row in compared])
+    leaky = jobs("evaluate", CT / "images", **data, recipe=["multi-deep"], protocol="paper")
+    print(np.round(aucs, 3), np.mean(aucs, axis=0), leaky.summary["metrics"]["auc"])
+    assert np.mean(aucs, axis=0) == pytest.approx(0.5, abs=0.06)
     assert leaky.summary["intervals"]["auc"][0] > 0.6
     assert "optimistic" in " ".join(leaky.lines)
