@@ -19,6 +19,11 @@ MEMBERS = {m.name: m for name in shipped() for r in load_recipes(name) for m in 
 POOLED_WIDTHS = {"alexnet": 4096, "googlenet": 1024, "shufflenet_v2_x1_0": 1024}
 
 
+@pytest.fixture(autouse=True)
+def seeded():
+    torch.manual_seed(0)
+
+
 @pytest.mark.parametrize(
     "name",
     [pytest.param(n, marks=[pytest.mark.slow] * n.startswith(LARGE)) for n in sorted(MEMBERS)],
@@ -42,6 +47,8 @@ def test_untrained_backbones_give_their_own_logits_and_a_pooled_vector(name):
             network = networks.load_network(
                 backbone.model_copy(update={"layer": "logits"}), weights
             )
+            # Untrained logits reach billions, where float32 rounding depends on memory layout.
+            network, native = network.double(), native.double()
             images = (pixels[:, None] - network.trunk.mean) / network.trunk.std
             assert network(pixels).shape == (1, 1000)
             torch.testing.assert_close(network(pixels), native.eval()(images), atol=1e-3, rtol=1e-3)
