@@ -13,6 +13,7 @@ from covidscreen.archive.selection import IS_CT
 from covidscreen.archive.status import ELIGIBLE
 from covidscreen.archive.studies import frames_of, study_name
 from covidscreen.errors import InputError, LabelError
+from covidscreen.options.common import comma_separated
 
 COVID = "covid"
 Indices = NDArray[np.intp]
@@ -126,7 +127,7 @@ def check_classes(files: pl.DataFrame) -> tuple[str, ...]:
 
 
 def check_match(names: str | None) -> list[str]:
-    properties = [name.strip().lower() for name in (names or "").split(",") if name.strip()]
+    properties = [name.lower() for name in comma_separated(names)]
     if unknown := [name for name in properties if name not in PROPERTIES]:
         raise InputError(f"--match does not know {unknown[0]}. Use: {', '.join(PROPERTIES)}.")
     return properties

@@ -22,10 +22,11 @@ from covidscreen.evaluation.tasks import (
     fine_tune_and_store,
     fit,
 )
-from covidscreen.features.backbone import Backbone, Mode, Space, digest_of
+from covidscreen.features.backbone import Backbone, Mode, Space
 from covidscreen.features.store import FeatureStore, Rows
 from covidscreen.learning.plan import Plan
 from covidscreen.learning.recipes import FineTune
+from covidscreen.storage.blobs import digest_of
 
 
 class Request(NamedTuple):

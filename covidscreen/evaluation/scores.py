@@ -99,7 +99,3 @@ class Calibration(BaseModel):
 
     def supports(self, sensitivity: float) -> bool:
         return (1 - sensitivity) * (len(self.positives) + 1) + 1e-9 >= 1
-
-    def flagged_share(self, sensitivity: float) -> float:
-        odds = np.array(self.positives + self.negatives)
-        return float(np.mean(odds >= self.cut(sensitivity)))

@@ -13,7 +13,7 @@ from threadpoolctl import threadpool_limits
 from covidscreen.cluster.worker import worker_threads
 from covidscreen.evaluation.cohort import Indices
 from covidscreen.evaluation.scores import Floats
-from covidscreen.features.backbone import Backbone, Layer, Space, digest_of
+from covidscreen.features.backbone import Backbone, Layer, Space
 from covidscreen.features.engines import Features
 from covidscreen.features.store import FeatureStore, Rows
 from covidscreen.features.weights import read_weights, store_weights
@@ -27,7 +27,7 @@ from covidscreen.learning.fitting import (
 )
 from covidscreen.learning.recipes import FineTune, Recipe
 from covidscreen.storage import Storage
-from covidscreen.storage.blobs import store_blob
+from covidscreen.storage.blobs import digest_of, store_blob
 
 FRAMES_AT_A_TIME = 4096
 

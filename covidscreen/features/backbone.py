@@ -1,11 +1,11 @@
 """What shapes a feature. Nothing here needs torch."""
 
-import hashlib
 from typing import Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
 from covidscreen.imaging import PREPROCESSING_VERSION
+from covidscreen.storage.blobs import digest_of
 
 Layer = Literal["pooled", "logits"]
 Mode = Literal["fast", "reference"]
@@ -53,7 +53,3 @@ class Space(BaseModel):
     def key(self) -> str:
         name = self.backbone.name.removeprefix(TORCHVISION) if self.backbone else "pixels"
         return f"{name}-{self.size}-{self.mode}-{digest_of(self.model_dump_json().encode())[:16]}"
-
-
-def digest_of(data: bytes) -> str:
-    return hashlib.sha256(data).hexdigest()

@@ -4,8 +4,9 @@ from pathlib import Path
 from urllib.parse import quote
 
 from covidscreen.errors import WeightsError
-from covidscreen.features.backbone import TORCHVISION, Backbone, digest_of
+from covidscreen.features.backbone import TORCHVISION, Backbone
 from covidscreen.storage import Storage, open_storage
+from covidscreen.storage.blobs import digest_of
 
 
 def store_weights(storage: Storage, weights: bytes) -> str:

@@ -18,6 +18,7 @@ from covidscreen.jobs.run import start_run
 from covidscreen.learning.plan import Plan
 from covidscreen.learning.recipes import CONTROL_BACKBONE, Recipe, load_recipes
 from covidscreen.options import EvaluateOptions
+from covidscreen.options.common import comma_separated
 from covidscreen.progress import Observer
 from covidscreen.reports.evaluation import OPTIMISTIC, comparison_table, evaluation_page
 from covidscreen.reports.tables import as_csv
@@ -47,11 +48,11 @@ def recipes_to_compare(options: EvaluateOptions) -> list[Recipe]:
         for backbones in sets
         for recipe in load_recipes(name, backbones)
     ]
-    if searches := _names(options.searches):
+    if searches := comma_separated(options.searches):
         recipes = [
             r.changed(reducer={"kind": "cfs", "search": s}) for r in recipes for s in searches
         ]
-    if kinds := _names(options.classifiers):
+    if kinds := comma_separated(options.classifiers):
         recipes = [
             recipe if recipe.classifier.kind == kind else recipe.changed(classifier={"kind": kind})
             for recipe in recipes
@@ -66,10 +67,6 @@ def recipes_to_compare(options: EvaluateOptions) -> list[Recipe]:
             "choose one way with --folds or --test-share."
         )
     return recipes
-
-
-def _names(text: str | None) -> list[str]:
-    return [name.strip() for name in (text or "").split(",") if name.strip()]
 
 
 def _evaluate(

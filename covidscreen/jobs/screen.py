@@ -42,7 +42,8 @@ def screen(options: ScreenOptions, observer: Observer | None = None) -> JobResul
             files = _unreported(receipts, files)
         if options.dry_run:
             return _preview(files, notes)
-        earlier = {key: count - count_files(files)[key] for key, count in everything.items()}
+        due = count_files(files)
+        earlier = {key: count - due[key] for key, count in everything.items()}
         scan = _Scan(run, options, model, name, read_probes(storage, model.probes), receipts)
         finish = partial(scan.finish, notes, earlier)
         return run.with_features(files, model.spaces(run.mode), finish, scan.probes)

@@ -24,7 +24,7 @@ from covidscreen.evaluation.tuning import (
     run_trial,
     time_fine_tuning,
 )
-from covidscreen.features.backbone import Backbone, Space, digest_of
+from covidscreen.features.backbone import Backbone, Space
 from covidscreen.features.store import Rows
 from covidscreen.jobs.labelled import Labelled
 from covidscreen.jobs.result import JobResult
@@ -36,6 +36,7 @@ from covidscreen.options import TuneOptions
 from covidscreen.progress import Observer
 from covidscreen.reports.tables import as_csv
 from covidscreen.reports.tuning import tuning_page
+from covidscreen.storage.blobs import digest_of
 
 _VALIDATION_SHARE = 0.3
 

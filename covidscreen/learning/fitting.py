@@ -12,6 +12,7 @@ from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import has_fit_parameter
 
 from covidscreen.learning.estimators import PerBackbone, make_classifier, make_reducer
+from covidscreen.learning.estimators.base import split_blocks
 from covidscreen.learning.recipes.schema import Recipe
 
 _INNER_FOLDS = 3
@@ -30,7 +31,7 @@ class Examples:
         return Examples(self.features[rows], self.blocks, self.labels[rows], self.groups[rows])
 
     def backbones(self, chosen: Sequence[int]) -> "Examples":
-        parts = np.split(self.features, np.cumsum(self.blocks)[:-1], axis=1)
+        parts = split_blocks(self.features, self.blocks)
         features = np.hstack([parts[index] for index in chosen])
         return Examples(features, [self.blocks[i] for i in chosen], self.labels, self.groups)
 

@@ -5,13 +5,12 @@ import re
 import zipfile
 
 from covidscreen.errors import ModelError
-from covidscreen.features.backbone import digest_of
 from covidscreen.features.weights import read_weights, weights_key
 from covidscreen.models.manifest import Manifest
 from covidscreen.models.registry import find_model, save_model
 from covidscreen.options.common import NAME_PATTERN
 from covidscreen.storage import read_file, write_file
-from covidscreen.storage.blobs import blob_key, read_blob
+from covidscreen.storage.blobs import blob_key, digest_of, read_blob
 from covidscreen.workspace import Workspace
 
 _MANIFEST = "model.json"

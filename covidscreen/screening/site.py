@@ -12,7 +12,7 @@ import polars as pl
 from covidscreen.cluster.dispatch import Cluster
 from covidscreen.evaluation.cohort import Cohort
 from covidscreen.evaluation.splits import sources_of
-from covidscreen.features.backbone import Backbone, Mode, Space, digest_of
+from covidscreen.features.backbone import Backbone, Mode, Space
 from covidscreen.features.store import FeatureStore, Rows
 from covidscreen.models.manifest import Site
 from covidscreen.screening.familiarity import (
@@ -24,7 +24,7 @@ from covidscreen.screening.familiarity import (
     content_numbers,
     spread_sample,
 )
-from covidscreen.storage.blobs import store_blob
+from covidscreen.storage.blobs import digest_of, store_blob
 from covidscreen.storage.ledger import Ledger, Schema
 
 SHIFT_AUC = 0.90

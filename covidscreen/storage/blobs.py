@@ -6,19 +6,23 @@ from covidscreen.errors import ModelError
 from covidscreen.storage.base import Storage
 
 
+def digest_of(data: bytes) -> str:
+    return hashlib.sha256(data).hexdigest()
+
+
 def blob_key(digest: str) -> str:
     return f"blobs/{digest}"
 
 
 def store_blob(storage: Storage, data: bytes) -> str:
-    digest = hashlib.sha256(data).hexdigest()
+    digest = digest_of(data)
     storage.write(blob_key(digest), data)
     return digest
 
 
 def read_blob(storage: Storage, digest: str) -> bytes:
     data = storage.get(blob_key(digest))
-    if data is None or hashlib.sha256(data).hexdigest() != digest:
+    if data is None or digest_of(data) != digest:
         raise ModelError(
             f"Part of the model, {storage.locate(blob_key(digest))}, is missing or damaged. "
             "Restore it from a backup, or import or train the model again."

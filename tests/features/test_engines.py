@@ -5,11 +5,11 @@ import pytest
 import torch
 
 from covidscreen.features import networks, pretrained
-from covidscreen.features.backbone import digest_of
 from covidscreen.features.engines.fidelity import cosines
 from covidscreen.features.engines.pytorch import TorchEngine
 from covidscreen.imaging import network_inputs
 from covidscreen.learning.recipes import load_recipe
+from covidscreen.storage.blobs import digest_of
 from tests.support.data import DATA, needs_data
 from tests.support.jobs import SMALL
 

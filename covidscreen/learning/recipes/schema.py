@@ -6,6 +6,7 @@ from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 from covidscreen.errors import RecipeError
 from covidscreen.features.backbone import Layer
+from covidscreen.options.common import comma_separated
 
 CONTROL_BACKBONE = "resnet18.a1_in1k"
 _SIZES = range(64, 1025)
@@ -117,7 +118,7 @@ class Recipe(_Strict):
             return self
         own = {member.network: member.model_dump() for member in self.backbones}
         members: list[Any] = []
-        for name in (name.strip() for name in names.split(",") if name.strip()):
+        for name in comma_separated(names):
             kept = own.get(name.partition("@")[0], {"name": name})
             members.append(kept | {"name": name} if "@" in name else kept)
         return self.changed(backbones=members)
