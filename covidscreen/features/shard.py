@@ -12,6 +12,7 @@ import cv2
 import numpy as np
 import polars as pl
 import xxhash
+from distributed import secede
 from numpy.typing import NDArray
 
 from covidscreen.archive.catalogue import Catalogue, record
@@ -85,6 +86,8 @@ class ShardJob:
                     if isinstance(outcome, _Decoded):
                         for lane in lanes:
                             lane.add(outcome)
+                # The next shard's first reads overlap this one's last batch and its writes.
+                secede()
                 values = [lane.finish() for lane in lanes]
         finally:
             readers.shutdown(cancel_futures=True)

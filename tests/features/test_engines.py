@@ -1,12 +1,16 @@
 """CPU engines, with real weights."""
 
+from concurrent.futures import ThreadPoolExecutor
+from threading import get_ident
+
 import numpy as np
 import pytest
 import torch
+from torch import nn
 
 from covidscreen.features import networks, pretrained
 from covidscreen.features.engines.fidelity import cosines
-from covidscreen.features.engines.pytorch import TorchEngine
+from covidscreen.features.engines.pytorch import QueuedEngine, TorchEngine
 from covidscreen.imaging import network_inputs
 from covidscreen.learning.recipes import load_recipe
 from covidscreen.storage.blobs import digest_of
@@ -60,9 +64,72 @@ def test_a_damaged_export_is_made_again(tmp_path, monkeypatch):
     assert fast_engine(backbone, weights).submit(pixels)().tolist() == expected.tolist()
 
 
-def test_running_out_of_memory_halves_the_batch():
+def test_a_queued_engine_keeps_batches_apart_and_runs_one_shape_on_one_thread():
+    network = networks.load_network(*load(SMALL))
+    pixels = np.random.default_rng(0).integers(0, 255, (21, 64, 64), np.uint8)
+    expected, seen = TorchEngine(network).submit(pixels)(), set()
+    network.register_forward_pre_hook(lambda _, inputs: seen.add((get_ident(), len(inputs[0]))))
+    engine = QueuedEngine(network)
+    with ThreadPoolExecutor(3) as callers:
+        pending = list(callers.map(engine.submit, np.split(pixels, [3, 11])))
+    assert np.concatenate([wait() for wait in pending]) == pytest.approx(expected, abs=1e-4)
+    assert [size for _, size in seen] == [engine.batch_size]
+
+
+class Pools(nn.Module):
+    """The first two pairs gain from a swap. A swap would spoil the others, or cost more."""
+
+    def __init__(self):
+        super().__init__()
+        halving, smoothing = nn.AvgPool2d(2), nn.AvgPool2d(3, 1, 1)
+        self.shared = nn.Conv2d(8, 4, 1, bias=False)
+        self.pairs = nn.ModuleList(
+            nn.Sequential(*pair)
+            for pair in [
+                (nn.Conv2d(8, 4, 1, bias=False), halving),
+                (smoothing, nn.Conv2d(8, 4, 1)),
+                (nn.Conv2d(8, 4, 3, bias=False), halving),
+                (nn.Conv2d(8, 4, 1, stride=2, bias=False), halving),
+                (nn.Conv2d(8, 4, 1, padding=1, bias=False), halving),
+                (nn.Conv2d(8, 4, 1), nn.AvgPool2d(3, 2, 1)),
+                (smoothing, nn.Conv2d(8, 16, 1)),
+            ]
+        )
+
+    def forward(self, images):
+        shared = self.shared(images)
+        pooled = [pair(images + index) for index, pair in enumerate(self.pairs)]
+        return (*pooled, nn.functional.avg_pool2d(shared, 2), shared.relu())
+
+
+@pytest.mark.filterwarnings("ignore:.*torch.jit")
+def test_moving_average_pools_changes_no_result():
+    from covidscreen.features.engines.openvino import openvino, pool_where_cheapest
+
+    def feeds_convolution(node):
+        source = node.input_value(0).get_node()
+        is_convolution = node.get_type_name() == "Convolution"
+        return source.get_type_name() if is_convolution else feeds_convolution(source)
+
+    def pooled_first():
+        ends = [result.input_value(0).get_node() for result in model.get_results()]
+        return [feeds_convolution(end) == "AvgPool" for end in ends]
+
+    torch.manual_seed(0)
+    module, images = Pools().eval(), torch.randn(1, 8, 13, 13)
+    model = openvino.convert_model(module, example_input=images, input=[images.shape])
+    before = pooled_first()
+    pool_where_cheapest(model)
+    assert np.flatnonzero(np.not_equal(before, pooled_first())).tolist() == [0, 1]
+    found = openvino.compile_model(model, "CPU", {"INFERENCE_PRECISION_HINT": "f32"})(images)
+    for index, expected in enumerate(module(images)):
+        assert found[index] == pytest.approx(expected.detach().numpy(), abs=1e-5)
+
+
+@pytest.mark.parametrize("kind", [TorchEngine, QueuedEngine])
+def test_running_out_of_memory_halves_the_batch(kind):
     backbone, weights = load(SMALL)
-    engine = TorchEngine(networks.load_network(backbone, weights))
+    engine = kind(networks.load_network(backbone, weights))
     pixels = np.random.default_rng(0).integers(0, 255, (7, 64, 64), np.uint8)
     expected = engine.submit(pixels)()
 

@@ -18,13 +18,14 @@ from covidscreen.errors import StorageError, WeightsError
 from covidscreen.features.backbone import Backbone
 from covidscreen.features.engines.base import Features, Pending, Pixels
 from covidscreen.features.engines.fidelity import Sample
+from covidscreen.features.engines.pooling import pool_where_cheapest
 from covidscreen.storage.local import LocalStorage
 
 # Importing openvino reports usage unless this package fails to import.
 sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]
 import openvino  # noqa: E402
 
-_EXPORT_VERSION = 1
+_EXPORT_VERSION = 2
 # A fixed batch makes an image's features independent of the images beside it.
 _BATCH_FOR_A_THREAD = 4
 _FILES = ("trunk.xml", "trunk.bin", "head.xml", "head.bin", "sample.safetensors")
@@ -136,6 +137,7 @@ def _export(backbone: Backbone, weights: bytes) -> list[bytes]:
             model = openvino.convert_model(
                 getattr(network, name), example_input=example, input=[[-1, *example.shape[1:]]]
             )
+            pool_where_cheapest(model)
             openvino.save_model(model, Path(folder, f"{name}.xml"), compress_to_fp16=False)
         safetensors.numpy.save_file(sample._asdict(), Path(folder, _FILES[-1]))
         return [Path(folder, name).read_bytes() for name in _FILES]

@@ -1,6 +1,7 @@
 """PyTorch engines: the float32 reference on CPUs, and the tuned path on CUDA."""
 
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import torch
@@ -49,28 +50,26 @@ class TorchEngine:
             torch.cuda.empty_cache()
 
 
-class CudaEngine(TorchEngine):
-    """Copies the next batch from pinned memory while the card works on the last."""
+class QueuedEngine(TorchEngine):
+    """Runs whole batches on one lasting thread, while the caller goes on decoding.
 
+    cuDNN plans each convolution anew for every thread and every batch size that it meets.
+    """
+
+    _thread = ThreadPoolExecutor(1, "covidscreen-device")
+
+    def submit(self, pixels: Pixels) -> Pending:
+        return self._thread.submit(self._in_whole_batches, pixels).result
+
+    def _in_whole_batches(self, pixels: Pixels) -> Features:
+        count = len(pixels)
+        filled = np.resize(pixels, (count + -count % self.batch_size, *pixels.shape[1:]))
+        return self._to_host(self.network, torch.from_numpy(filled))[:count]
+
+
+class CudaEngine(QueuedEngine):
     def __init__(self, network: Network, *, half: bool) -> None:
         super().__init__(network, "cuda", torch.float16 if half else torch.float32)
         self.batch_size = 128
-        self.copies = torch.cuda.Stream()
         # TF32 would make the float32 reference about as coarse as half precision.
         torch.backends.cudnn.allow_tf32 = False
-
-    def submit(self, pixels: Pixels) -> Pending:
-        compute = torch.cuda.current_stream()
-        pinned = torch.from_numpy(np.ascontiguousarray(pixels)).pin_memory()
-        with torch.cuda.stream(self.copies):
-            on_card = pinned.to("cuda", non_blocking=True)
-        compute.wait_stream(self.copies)
-        on_card.record_stream(compute)
-        features = self._in_batches(self.network, on_card).to("cpu", non_blocking=True)
-        arrived = compute.record_event()
-
-        def wait() -> Features:
-            arrived.synchronize()
-            return features.numpy()
-
-        return wait
