@@ -23,8 +23,7 @@ _LOOPBACK = {
     "worker_dashboard_address": "127.0.0.1:0",
     "scheduler_kwargs": {"dashboard": False},
     "silence_logs": logging.CRITICAL,
-    # Ctrl-C reaches every process of a terminal. The driver stops its workers itself.
-    "preload": ["import signal\nsignal.signal(signal.SIGINT, signal.SIG_IGN)\n"],
+    "preload": ["covidscreen.cluster.preload"],
 }
 _LOCAL_SETTINGS = {
     # The dispatcher reruns a killed task itself, in parts.

@@ -21,9 +21,10 @@ from covidscreen.options import ScreenOptions
 from covidscreen.progress import Observer
 from covidscreen.reports.scan import ScanReport
 from covidscreen.screening.outcomes import RESEARCH_MARK, SCORED, combine, decide
+from covidscreen.screening.pictures import Pictures
 from covidscreen.screening.previews import Previews
 from covidscreen.screening.receipts import Receipts
-from covidscreen.screening.scoring import score_frames
+from covidscreen.screening.scoring import estimator_of, score_frames
 from covidscreen.screening.site import SiteCheck
 from covidscreen.screening.trend import Trend
 
@@ -46,6 +47,7 @@ def screen(options: ScreenOptions, observer: Observer | None = None) -> JobResul
         earlier = {key: count - due[key] for key, count in everything.items()}
         scan = _Scan(run, options, model, name, read_probes(storage, model.probes), receipts)
         finish = partial(scan.finish, notes, earlier)
+        run.cluster.meanwhile(partial(estimator_of, storage, model.estimator))
         return run.with_features(files, model.spaces(run.mode), finish, scan.probes)
 
 
@@ -144,7 +146,8 @@ class _Scan:
 
     def _page(self, report: ScanReport, trend: Trend, summary: dict[str, Any]) -> bytes:
         run, ranked = self.run, report.studies.head(report.studies["odds"].count())
-        previews = Previews(run.archive, run.workspace.storage, self.model, run.mode, self.probes)
+        pictures = Pictures(run.archive, run.workspace.storage, run.mode)
+        previews = Previews(pictures, self.model, self.probes)
         tops = ranked.head(self.options.thumbnails), ranked.head(self.options.heatmaps)
         thumbnails, heatmaps = previews.of(*tops, report.files, run.cluster)
         points = trend.with_latest(report.studies, report.site)

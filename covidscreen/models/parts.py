@@ -13,7 +13,6 @@ import safetensors.numpy
 from covidscreen.cluster.dispatch import Cluster
 from covidscreen.features.backbone import Backbone, Mode
 from covidscreen.features.loaded import Probes, probe_features
-from covidscreen.phantoms import draw_radiograph
 from covidscreen.storage import Storage
 from covidscreen.storage.blobs import read_blob, store_blob
 
@@ -25,6 +24,8 @@ _IMAGE = "image-"
 def store_probes(
     workspace: Storage, cluster: Cluster, backbones: Sequence[Backbone], mode: Mode
 ) -> str:
+    from covidscreen.phantoms import draw_radiograph
+
     pictures = (draw_radiograph(seed, covid=seed % 2 == 0).pixels for seed in range(_PROBES))
     files = [cv2.imencode(".png", (255 * picture).astype(np.uint8))[1] for picture in pictures]
     task = partial(probe_features, workspace, mode, tuple(file.tobytes() for file in files))

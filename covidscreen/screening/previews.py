@@ -1,64 +1,68 @@
 """Pictures of the worklist's top studies, drawn once and kept."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from functools import partial
+from operator import call
 
 import polars as pl
 
 from covidscreen.cluster.dispatch import Cluster
-from covidscreen.features.backbone import Mode
 from covidscreen.features.loaded import Probes
 from covidscreen.features.shard import ShardFile
 from covidscreen.models import Manifest
-from covidscreen.screening.evidence import evidence
-from covidscreen.screening.pictures import Drawing, Wanted
-from covidscreen.storage import Storage
+from covidscreen.screening.evidence import draw_heatmap
+from covidscreen.screening.occlusion import store_occlusions
+from covidscreen.screening.pictures import Pictures, Wanted
+from covidscreen.screening.scoring import estimator_of
 
-# Each worker that draws heatmaps must first load the classifier, so they are not spread thin.
-_HEATMAPS_A_TASK = 12
+_OCCLUSIONS_A_TASK = 4
 _THUMBNAILS_A_TASK = 25
+_HEATMAPS_IN_DRIVER = 24
 
-Pictures = dict[int, bytes]
+Jpegs = dict[int, bytes]
 
 
 @dataclass(frozen=True)
 class Previews:
-    archive: Storage
-    workspace: Storage
+    pictures: Pictures
     model: Manifest
-    mode: Mode
     probes: Probes
 
     def of(
         self, plain: pl.DataFrame, heated: pl.DataFrame, files: pl.DataFrame, cluster: Cluster
-    ) -> tuple[Pictures, Pictures]:
-        """Thumbnails and heatmaps of these studies' top frames, as JPEGs by study key."""
+    ) -> tuple[Jpegs, Jpegs]:
+        """Thumbnails and heatmaps of these studies' top frames, by study key."""
+        pictures, model = self.pictures, self.model
         thumbnails = _wanted(plain, files, "thumbnails")
-        heatmaps = _wanted(heated, files, f"heatmaps/{self.model.estimator[:16]}")
-        thumbnail = Drawing(self.archive, self.workspace, self.mode, [])
-        heatmap = replace(
-            thumbnail,
-            sizes=[backbone.size for backbone in self.model.backbones],
-            evidence=partial(evidence, self.workspace, self.model, self.mode, self.probes),
-        )
-        tasks = [
-            *self._missing(heatmap, heatmaps, _HEATMAPS_A_TASK),
-            *self._missing(thumbnail, thumbnails, _THUMBNAILS_A_TASK),
-        ]
-        cluster.map("Drawing pictures", Drawing.run, tasks)
+        heatmaps = _wanted(heated, files, f"heatmaps/{model.estimator[:16]}")
+        undrawn = self._missing(heatmaps)
+        occlude = partial(store_occlusions, pictures, model.backbones, self.probes)
+        tasks = _tasks(occlude, undrawn, _OCCLUSIONS_A_TASK)
+        tasks += _tasks(pictures.draw_thumbnails, self._missing(thumbnails), _THUMBNAILS_A_TASK)
+        cluster.map("Drawing pictures", call, tasks)
+        draw = partial(draw_heatmap, pictures.workspace, model.estimator)
+        if len(undrawn) > _HEATMAPS_IN_DRIVER:
+            cluster.map("Drawing heatmaps", draw, undrawn)
+        elif undrawn:
+            estimator_of(pictures.workspace, model.estimator)  # Once, and not by every thread.
+            pictures.workspace.map(draw, undrawn)
         return self._read(thumbnails), self._read(heatmaps)
 
-    def _missing(self, drawing: Drawing, wanted: dict[int, Wanted], size: int) -> Iterator[Drawing]:
-        every = list(wanted.values())
-        present = self.workspace.map(self.workspace.exists, [each.key for each in every])
-        missing = [each for each, there in zip(every, present, strict=True) if not there]
-        for start in range(0, len(missing), size):
-            yield replace(drawing, wanted=missing[start : start + size])
+    def _missing(self, wanted: dict[int, Wanted]) -> list[Wanted]:
+        workspace, every = self.pictures.workspace, list(wanted.values())
+        present = workspace.map(workspace.exists, [each.key for each in every])
+        return [each for each, there in zip(every, present, strict=True) if not there]
 
-    def _read(self, wanted: dict[int, Wanted]) -> Pictures:
-        pictures = self.workspace.get_many(each.key for each in wanted.values())
-        return {study: jpeg for study, jpeg in zip(wanted, pictures, strict=True) if jpeg}
+    def _read(self, wanted: dict[int, Wanted]) -> Jpegs:
+        found = self.pictures.workspace.get_many(each.key for each in wanted.values())
+        return {study: jpeg for study, jpeg in zip(wanted, found, strict=True) if jpeg}
+
+
+def _tasks(
+    draw: Callable[[Sequence[Wanted]], None], wanted: list[Wanted], size: int
+) -> list[Callable[[], None]]:
+    return [partial(draw, wanted[start : start + size]) for start in range(0, len(wanted), size)]
 
 
 def _wanted(studies: pl.DataFrame, files: pl.DataFrame, folder: str) -> dict[int, Wanted]:

@@ -7,13 +7,15 @@ import pytest
 from PIL import Image
 
 from covidscreen.errors import ClusterError, InputError, ModelError
-from covidscreen.features.loaded import Probes
+from covidscreen.features.loaded import Probes, use_engines
 from covidscreen.imaging import network_inputs
 from covidscreen.models import export_model, find_model, import_model
 from covidscreen.models.parts import read_probes
 from covidscreen.phantoms import write_radiographs
 from covidscreen.screening.evidence import evidence
+from covidscreen.screening.occlusion import Occlusion, occlude
 from covidscreen.screening.pictures import SIZE
+from covidscreen.screening.scoring import estimator_of
 from covidscreen.workspace import Workspace
 from tests.support.jobs import Listener, edit, output, table, upload
 
@@ -48,6 +50,14 @@ def test_new_patients_get_decisions_at_the_target_sensitivity(jobs, ward, traine
     assert not idle.activities
 
 
+def test_many_heatmaps_are_drawn_by_workers_and_leave_only_pictures(jobs, ward):
+    result = jobs.screen(ward[0], listener := Listener(), thumbnails=40, heatmaps=40)
+    assert "Drawing heatmaps" in listener.activities
+    assert output(result, "report.html").decode().count("data:image/jpeg") == 80
+    kept = Workspace.open(jobs.workspace).storage.walk("previews")
+    assert {file.path.rpartition(".")[2] for file in kept} == {"jpg"}
+
+
 def test_the_threshold_changes_without_retraining(jobs, ward):
     usual, lax = (jobs.screen(ward[0], sensitivity=s).summary for s in (None, 0.5))
     assert lax["threshold"] > usual["threshold"]
@@ -64,8 +74,12 @@ def test_heatmaps_peak_on_the_planted_lesion(jobs, ward, monkeypatch):
     top = table(jobs.screen(folder), "studies.csv")["study"].head(20)
     distances = []
     for study in (study for study in truth if study.covid and study.study_uid in top):
-        decoded = network_inputs((folder / study.paths[0]).read_bytes(), [224], reference=False)
-        (heat,) = evidence(workspace.storage, model, "fast", None, [{224: decoded[224][0]}])
+        data = (folder / study.paths[0]).read_bytes()
+        decoded = network_inputs(data, [224, SIZE], reference=False)
+        with use_engines(workspace.storage, model.backbones, "fast") as engines:
+            (occlusion,) = occlude(engines, [{size: own[0] for size, own in decoded.items()}])
+        pipeline = estimator_of(workspace.storage, model.estimator)
+        heat = evidence(pipeline, Occlusion.parse(occlusion.serialise()))
         peak = np.array(np.unravel_index(heat.argmax(), heat.shape)) / SIZE
         lesion = np.argwhere(study.lesions.squeeze()) / study.lesions.shape[-1]
         distances.append(np.linalg.norm(lesion - peak, axis=1).min())

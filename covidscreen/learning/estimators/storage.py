@@ -35,18 +35,18 @@ TRUSTED_TYPES = (
 )
 
 
-_TORCH_ADAPTER = "sklearn.externals.array_api_compat.torch"
+_ARRAY_ADAPTERS = [f"sklearn.externals.array_api_compat.{name}" for name in ("torch", "dask")]
 
 
 @cache
 def _skops() -> Any:
-    """skops walks all of scikit-learn, whose array adapter would spend a second importing torch."""
-    blocked = sys.modules.setdefault(_TORCH_ADAPTER, None) is None  # type: ignore[arg-type]
+    """skops walks all of scikit-learn, whose adapters would spend a second importing libraries."""
+    blocked = [name for name in _ARRAY_ADAPTERS if sys.modules.setdefault(name, None) is None]  # type: ignore[arg-type]
     try:
         return import_module("skops.io")
     finally:
-        if blocked:
-            sys.modules.pop(_TORCH_ADAPTER, None)
+        for name in blocked:
+            sys.modules.pop(name, None)
 
 
 def dump_estimator(estimator: BaseEstimator) -> bytes:

@@ -5,6 +5,7 @@ import os
 from collections.abc import Callable
 
 import covidscreen.options
+from covidscreen.cluster.preload import OBJECTS_BETWEEN_COLLECTIONS
 from covidscreen.jobs.result import JobResult
 from covidscreen.options import ClusterOptions
 from covidscreen_flows.cli import terminal
@@ -36,6 +37,7 @@ def _run(job: str, options: ClusterOptions, server: ServerProcess) -> JobResult:
 
     getattr(covidscreen, job)
     gc.freeze()
+    gc.set_threshold(OBJECTS_BETWEEN_COLLECTIONS)
     gc.enable()
     with connected(server), terminal.watching() as observer:
         attendant.set(present := Attendant(observer))

@@ -1,0 +1,80 @@
+"""The networks' half of a heatmap: an image's features with each place left out of the pooling.
+
+The classifier's half runs apart, since a worker would take longer to load it than to do this.
+"""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+import safetensors.numpy
+
+from covidscreen.features.backbone import Backbone
+from covidscreen.features.engines import Engine, Features, Pixels
+from covidscreen.features.loaded import Probes, use_engines
+from covidscreen.screening.pictures import SIZE, Pictures, Wanted
+
+
+class Occlusion(NamedTuple):
+    """For each backbone, its features, and those without each (row, column) if it has a map."""
+
+    picture: Pixels
+    whole: Sequence[Features]
+    without: Sequence[Features | None]
+
+    def serialise(self) -> bytes:
+        arrays: dict[str, Any] = {"picture": self.picture}
+        arrays |= {f"whole-{index}": own for index, own in enumerate(self.whole)}
+        arrays |= {f"without-{i}": own for i, own in enumerate(self.without) if own is not None}
+        return safetensors.numpy.save({k: np.ascontiguousarray(v) for k, v in arrays.items()})
+
+    @classmethod
+    def parse(cls, data: bytes) -> Self:
+        arrays = safetensors.numpy.load(data)
+        indices = range(sum(name.startswith("whole-") for name in arrays))
+        whole = [arrays[f"whole-{index}"] for index in indices]
+        return cls(arrays["picture"], whole, [arrays.get(f"without-{index}") for index in indices])
+
+
+def occlusion_key(heatmap: Wanted) -> str:
+    return f"{heatmap.key}.safetensors"
+
+
+def store_occlusions(
+    pictures: Pictures, backbones: Sequence[Backbone], probes: Probes, wanted: Sequence[Wanted]
+) -> None:
+    if not (images := pictures.decode(wanted, [backbone.size for backbone in backbones])):
+        return
+    with use_engines(pictures.workspace, backbones, pictures.mode, probes) as engines:
+        found = occlude(engines, [*images.values()])
+    pictures.workspace.write_many(
+        {occlusion_key(each): own.serialise() for each, own in zip(images, found, strict=True)}
+    )
+
+
+def occlude(
+    engines: dict[Backbone, Engine], images: Sequence[dict[int, Pixels]]
+) -> list[Occlusion]:
+    whole, without = [], []
+    for backbone, engine in engines.items():
+        maps = engine.maps(np.stack([image[backbone.size] for image in images]))
+        whole.append(pooled := engine.pool(maps))
+        without.append([_without_each_cell(engine, *own) for own in zip(maps, pooled, strict=True)])
+    return [
+        Occlusion(image[SIZE], [own[index] for own in whole], [own[index] for own in without])
+        for index, image in enumerate(images)
+    ]
+
+
+def _without_each_cell(engine: Engine, maps: Features, pooled: Features) -> Features | None:
+    if not (maps.ndim == 3 and maps.shape[1] == maps.shape[2] > 1):
+        return None
+    cells = maps.reshape(len(maps), -1)
+    count = cells.shape[1]
+    others: Features = ((cells.sum(axis=1, keepdims=True) - cells) / (count - 1)).T
+    if pooled.size != len(cells) or not np.allclose(pooled, cells.mean(axis=1), 1e-3, 1e-5):
+        # The head does more than average. It sees each cell replaced by the mean of the others.
+        copies = np.repeat(cells[None], count, axis=0)
+        copies[np.arange(count), :, np.arange(count)] = others
+        others = engine.pool(copies.reshape(count, *maps.shape))
+    return others.reshape(*maps.shape[1:], -1)
