@@ -72,10 +72,6 @@ class Catalogue:
         rows = self.headers.read(wanted) if files.height else wanted(self.headers.empty())
         return files.with_columns(_aligned(rows, files))
 
-    def compact(self) -> None:
-        self.headers.compact()
-        self.contents.compact()
-
 
 def archive_id(archive: Storage) -> str:
     return f"{short_hash(archive.url):016x}"

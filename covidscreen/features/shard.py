@@ -29,6 +29,7 @@ from covidscreen.storage import Storage
 
 HIDDEN_SHARE = 0.75
 _FRAMES_IN_ONE_TIMEOUT = 100
+_READS_FOR_A_DECODER = 8
 
 
 class ShardFile(NamedTuple):
@@ -70,7 +71,8 @@ class ShardJob:
 
     def __call__(self, shard: Shard) -> ShardResult:
         decoders = Semaphore(worker_threads())
-        readers = ThreadPoolExecutor(worker_threads() + self.archive.parallel_requests // 2)
+        waiting = min(self.archive.parallel_requests - 1, _READS_FOR_A_DECODER * worker_threads())
+        readers = ThreadPoolExecutor(worker_threads() + waiting)
         backbones = [space.backbone for space in self.spaces if space.backbone]
         outcomes = []
         try:

@@ -127,9 +127,6 @@ class FeatureStore:
         blocks = self.stored(space, "content", contents)["block"].unique()
         return sum(self.storage.map(lambda block: self._load(space, block) is None, blocks))
 
-    def compact(self, space: Space) -> None:
-        self.index(space).compact()
-
     def _standing(self, space: Space) -> pl.DataFrame:
         index = self.index(space).read()
         withdrawn = index["block"].filter(index["content"].is_null())

@@ -27,6 +27,7 @@ from covidscreen.jobs.result import TOO_MANY_FAILED, JobResult
 from covidscreen.options import ArchiveOptions
 from covidscreen.progress import Observer
 from covidscreen.storage import Storage
+from covidscreen.storage.ledger import Ledger
 from covidscreen.workspace import Workspace, new_run_name
 
 Result = TypeVar("Result")
@@ -198,9 +199,7 @@ class Run:
             return files
         files = compute_features(job, files, pending, self.cluster, self.observer)
         contents = self.catalogue.contents
-        contents.compact()
-        for space in job.spaces:
-            self.store.compact(space)
+        job.workspace.map(Ledger.compact, [contents, *map(self.store.index, job.spaces)])
         return _fail_unrecorded(look_up(contents, files.drop("content", "sketch"))).drop("known")
 
 

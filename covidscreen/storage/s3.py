@@ -15,7 +15,7 @@ from covidscreen.storage.base import Listed, Storage
 
 _HEADER_BLOCK = 64 * 1024
 _CLIENT_SETTINGS = {
-    "max_pool_connections": 32,
+    "max_pool_connections": 64,
     "retries": {"mode": "standard", "total_max_attempts": 5},
 }
 _CREDENTIALS_HELP = (
@@ -25,7 +25,7 @@ _CREDENTIALS_HELP = (
 
 
 class S3Storage(Storage):
-    parallel_requests = 16
+    parallel_requests = 32
 
     def __init__(self, path: str, profile: str | None) -> None:
         self.url = f"s3://{path}"
