@@ -17,6 +17,7 @@ from covidscreen.jobs.result import JobResult
 from covidscreen.options import WorkspaceOptions
 from covidscreen.progress import Observer
 from covidscreen_flows.observer import INTERRUPTS, PrefectObserver, public_message
+from covidscreen_flows.process import suit_process_to_dask
 
 JobOptions = TypeVar("JobOptions", bound=WorkspaceOptions)
 
@@ -34,6 +35,7 @@ attendant: ContextVar[Attendant | None] = ContextVar("attendant", default=None)
 
 def run_job(job: Callable[[JobOptions, Observer], JobResult], options: JobOptions) -> State[Any]:
     """The state in which the flow run ends. A completed one carries the job's summary."""
+    suit_process_to_dask()
     present = attendant.get()
     outcome: JobResult | BaseException
     try:

@@ -150,7 +150,7 @@ def serving(folder, workspace, scans="", **settings):
     port, home, log = free_port(), folder / "prefect", folder / "serve.log"
     config = folder / "serve.toml"
     config.write_text(f'workspace = "{workspace}"\nworkers = 1\nserver.port = {port}\n{scans}')
-    env = environment(home, PREFECT_RUNNER_POLL_FREQUENCY="1", **settings)
+    env = environment(home, **settings)
     with log.open("w") as file, started(env, "serve", config, stdout=file, stderr=file) as process:
         eventually(lambda: "Serving" in log.read_text() or process.poll() is not None)
         assert process.poll() is None, log.read_text()

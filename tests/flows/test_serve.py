@@ -4,14 +4,17 @@ import json
 import os
 import shutil
 import stat
+from contextlib import suppress
 from pathlib import Path
 
 import httpx
+import psutil
 import pytest
 
 from covidscreen.phantoms import write_radiographs
 from covidscreen_flows import JOBS
 from tests.flows.harness import (
+    FINAL,
     QUICK,
     environment,
     eventually,
@@ -64,6 +67,27 @@ def test_a_scan_with_a_missing_model_stops_serve(model, archive, workspace, tmp_
     finished = run(environment(tmp_path / "home"), "serve", config)
     assert finished.returncode == 2
     assert finished.stderr.startswith("Error: Scan night: ")
+
+
+def test_a_deployed_runs_workers_import_no_prefect_and_keep_quiet(service, model, tmp_path):
+    write_radiographs(tmp_path, 40, seed=11)
+    run_id = service.start_run("screen", archive=str(tmp_path), model=model)
+    libraries = set()
+
+    def ended():
+        for process in service.process.children(recursive=True):
+            with suppress(psutil.Error):
+                if "spawn_main" in " ".join(process.cmdline()):
+                    libraries.update(mapped.path for mapped in process.memory_maps())
+        return service.state(run_id)["type"] in FINAL
+
+    eventually(ended)
+    assert service.state(run_id)["type"] == "COMPLETED"
+    assert any("openvino" in path for path in libraries)
+    # Prefect is pure Python, so it shows by a library that it loads and a worker does not need.
+    assert any("websockets" in mapped.path for mapped in service.process.memory_maps())
+    assert not any("websockets" in path for path in libraries)
+    assert "distributed.scheduler" not in (service.home.parent / "serve.log").read_text()
 
 
 def test_a_port_in_use_is_named(service, tmp_path):

@@ -18,6 +18,8 @@ from covidscreen_flows.serving.config import Config, read_config
 from covidscreen_flows.serving.deployments import deployments_of
 
 _LOGIN_FILE = "covidscreen-login"
+# Prefect's own ten seconds would be longer than a small scan.
+_SECONDS_BETWEEN_POLLS = 1
 _SERVER_SETTINGS = {
     # The database counts a scan's slot as taken until its lease expires. Were leases kept in
     # memory, a power cut during a scan would block that scan for good.
@@ -43,7 +45,9 @@ def serve(file: Path, say: Callable[[str], None]) -> None:
             greeting = _start(server, config)
         _check_scans(config)
         with connected(server):
-            runner = Runner(name="covidscreen", limit=config.max_runs)
+            # A shared server may limit its rate of requests.
+            poll = None if url else _SECONDS_BETWEEN_POLLS
+            runner = Runner(name="covidscreen", query_seconds=poll, limit=config.max_runs)
             for deployment in deployments_of(config):
                 runner.add_deployment(deployment)
             say(greeting)
