@@ -210,3 +210,8 @@ def describe_splits(folds: int, test_share: float | None, repeats: int, *, by_im
     how = f"{test_share:.0%} held out" if test_share else f"{folds} folds"
     times = f", {repeats} times" if repeats > 1 else ""
     return f"{how} by {'image' if by_image else 'patient'}{times}"
+
+
+def trained_share(recipe: Recipe, folds: int | None) -> float:
+    """How much of its studies a model is fitted on. A fine-tuned one keeps a fold to calibrate."""
+    return 1 - 1 / (folds or DEFAULT_FOLDS) if recipe.is_fine_tuned else 1

@@ -110,6 +110,14 @@ class Cohort:
         return np.flatnonzero(inside & self.frames["fitted"].to_numpy() if fitted else inside)
 
 
+def count_fitted(files: pl.DataFrame) -> int:
+    """How many frames a fit on all these files would use, judged from their headers."""
+    first = pl.struct("study_key", pl.coalesce("instance_key", "entry")).is_first_distinct()
+    distinct = files.filter(ELIGIBLE).filter(first)
+    studies = distinct.group_by("study_key").agg(pl.col("frames").cast(pl.Int64).sum())
+    return int(studies["frames"].clip(upper_bound=FITTED_FRAMES_A_STUDY).sum())
+
+
 def check_classes(files: pl.DataFrame) -> tuple[str, ...]:
     found = sorted(files.filter(ELIGIBLE)["label"].unique())
     if not found:

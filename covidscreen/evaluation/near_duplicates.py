@@ -30,23 +30,32 @@ def link_near_duplicates(cohort: Cohort, store: FeatureStore, mode: Mode) -> Coh
 
 
 def similar_pairs(pictures: NDArray[np.uint8]) -> Indices:
-    # All chests share their coarse shape, so only the finer detail is compared.
-    detail = pictures.astype(np.float32)
-    detail -= gaussian_filter(detail, 1, axes=(1, 2))
-    detail = detail.reshape(len(detail), -1)
-    detail /= np.maximum(np.linalg.norm(detail, axis=1, keepdims=True), 1e-6)
+    detail = np.empty((len(pictures), pictures[0].size), np.float32)
+    for start in range(0, len(pictures), _BLOCK):
+        detail[start : start + _BLOCK] = _detail(pictures[start : start + _BLOCK])
     coarse = _with_remainder(detail)
     pairs = [np.empty((0, 2), np.intp)]
     for start in range(0, len(detail), _BLOCK):
         for other in range(start, len(detail), _BLOCK):
             bounds = coarse[start : start + _BLOCK] @ coarse[other : other + _BLOCK].T
-            possible = np.triu(bounds >= _CORRELATION - 1e-4, start - other + 1)
+            possible = bounds >= _CORRELATION - 1e-4
+            if start == other:
+                possible = np.triu(possible, 1)
             left = start + np.flatnonzero(possible.any(axis=1))
             right = other + np.flatnonzero(possible.any(axis=0))
             rows, columns = np.nonzero(detail[left] @ detail[right].T >= _CORRELATION)
             found = np.column_stack([left[rows], right[columns]])
             pairs.append(found[found[:, 0] < found[:, 1]])
     return np.concatenate(pairs)
+
+
+def _detail(pictures: NDArray[np.uint8]) -> NDArray[np.float32]:
+    """As unit vectors. All chests share their coarse shape, so only finer detail is compared."""
+    detail = pictures.astype(np.float32)
+    detail -= gaussian_filter(detail, 1, axes=(1, 2))
+    detail = detail.reshape(len(detail), -1)
+    detail /= np.maximum(np.linalg.norm(detail, axis=1, keepdims=True), 1e-6)
+    return detail
 
 
 def _with_remainder(detail: NDArray[np.float32]) -> NDArray[np.float32]:

@@ -6,15 +6,22 @@ import numpy as np
 import polars as pl
 
 from covidscreen.errors import InputError
-from covidscreen.evaluation.assessment import DEFAULT_FOLDS, Assessment, Assessor, describe_splits
+from covidscreen.evaluation.assessment import (
+    DEFAULT_FOLDS,
+    Assessment,
+    Assessor,
+    describe_splits,
+    trained_share,
+)
 from covidscreen.evaluation.audit import control_plan
-from covidscreen.evaluation.cohort import Cohort
+from covidscreen.evaluation.cohort import Cohort, count_fitted
 from covidscreen.evaluation.fitter import Fitter
 from covidscreen.evaluation.splits import check_holdout, holdout_split, make_splits
 from covidscreen.features.weights import resolve_backbone
 from covidscreen.jobs.labelled import Labelled
 from covidscreen.jobs.result import JobResult
 from covidscreen.jobs.run import start_run
+from covidscreen.learning.fitting import check_rows
 from covidscreen.learning.plan import Plan
 from covidscreen.learning.recipes import CONTROL_BACKBONE, Recipe, load_recipes
 from covidscreen.options import EvaluateOptions
@@ -30,6 +37,8 @@ def evaluate(options: EvaluateOptions, observer: Observer | None = None) -> JobR
         labelled = Labelled.find(run, options, options.modality)
         if options.holdout:
             check_holdout(labelled.files)
+        for recipe in recipes:
+            check_rows(recipe, _count_trained(options, recipe, labelled.files))
         if options.dry_run:
             return labelled.preview()
         storage = run.workspace.storage
@@ -96,14 +105,32 @@ def _evaluate(
     return run.publish("evaluations", result, [*tables, *labelled.tables()], page)
 
 
+def _folds_and_share(options: EvaluateOptions, recipe: Recipe) -> tuple[int, float | None]:
+    paper, by_image = recipe.paper, options.protocol == "paper"
+    folds = options.folds or (paper.folds if by_image else DEFAULT_FOLDS)
+    share = options.test_share or (paper.test_share if by_image and not options.folds else None)
+    return folds, share
+
+
+def _calibrating_folds(options: EvaluateOptions) -> int | None:
+    return round(1 / options.test_share) if options.test_share else options.folds
+
+
+def _count_trained(options: EvaluateOptions, recipe: Recipe, files: pl.DataFrame) -> int:
+    if options.holdout:
+        share = trained_share(recipe, _calibrating_folds(options))
+        return int(share * count_fitted(files.filter(pl.col("split") != "test")))
+    folds, tested = _folds_and_share(options, recipe)
+    return int((1 - (tested or 1 / folds)) * count_fitted(files))
+
+
 def _assess(options: EvaluateOptions, assessor: Assessor, plans: list[Plan]) -> list[Assessment]:
     cohort = assessor.fitter.cohort
     if options.holdout:
-        folds = options.folds or (options.test_share and round(1 / options.test_share))
-        return assessor.hold_out(plans, holdout_split(cohort), folds or None, options.repeats)
-    paper, by_image = plans[0].recipe.paper, options.protocol == "paper"
-    folds = options.folds or (paper.folds if by_image else DEFAULT_FOLDS)
-    share = options.test_share or (paper.test_share if by_image and not options.folds else None)
+        folds = _calibrating_folds(options)
+        return assessor.hold_out(plans, holdout_split(cohort), folds, options.repeats)
+    by_image = options.protocol == "paper"
+    folds, share = _folds_and_share(options, plans[0].recipe)
     splits = make_splits(
         cohort,
         np.arange(cohort.studies.height),

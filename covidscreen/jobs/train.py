@@ -3,15 +3,16 @@
 from collections.abc import Mapping
 from functools import partial
 
-from covidscreen.evaluation.assessment import Assessment, Assessor
+from covidscreen.evaluation.assessment import Assessment, Assessor, trained_share
 from covidscreen.evaluation.audit import control_plan
-from covidscreen.evaluation.cohort import Cohort
+from covidscreen.evaluation.cohort import Cohort, count_fitted
 from covidscreen.evaluation.fitter import Fitter
 from covidscreen.features.backbone import Backbone, Space
 from covidscreen.features.weights import resolve_backbone
 from covidscreen.jobs.labelled import Labelled
 from covidscreen.jobs.result import JobResult
 from covidscreen.jobs.run import start_run
+from covidscreen.learning.fitting import check_rows
 from covidscreen.learning.plan import Plan
 from covidscreen.learning.recipes import CONTROL_BACKBONE, load_recipe
 from covidscreen.models import Manifest, save_model
@@ -27,6 +28,8 @@ def train(options: TrainOptions, observer: Observer | None = None) -> JobResult:
     recipe = load_recipe(options.recipe).with_backbones(options.backbones)
     with start_run(options, observer) as run:
         labelled = Labelled.find(run, options, options.modality)
+        share = trained_share(recipe, options.folds)
+        check_rows(recipe, int(share * count_fitted(labelled.files)))
         if options.dry_run:
             return labelled.preview()
         storage = run.workspace.storage

@@ -12,7 +12,7 @@ import polars as pl
 from covidscreen.archive.status import set_aside
 from covidscreen.errors import InputError
 from covidscreen.evaluation.assessment import describe_splits
-from covidscreen.evaluation.cohort import Cohort
+from covidscreen.evaluation.cohort import Cohort, count_fitted
 from covidscreen.evaluation.fitter import Fitter, Request
 from covidscreen.evaluation.scores import Floats
 from covidscreen.evaluation.splits import Split, make_splits
@@ -29,6 +29,7 @@ from covidscreen.features.store import Rows
 from covidscreen.jobs.labelled import Labelled
 from covidscreen.jobs.result import JobResult
 from covidscreen.jobs.run import start_run
+from covidscreen.learning.fitting import check_rows
 from covidscreen.learning.optimizers import OPTIMIZERS, search
 from covidscreen.learning.plan import Plan
 from covidscreen.learning.recipes import Recipe, load_recipe, to_toml
@@ -51,6 +52,7 @@ def tune(options: TuneOptions, observer: Observer | None = None) -> JobResult:
         labelled = Labelled.find(run, options, options.modality)
         is_test = pl.when(pl.col("split") == "test").then(pl.lit("test rows are never tuned on"))
         labelled = replace(labelled, files=set_aside(labelled.files, "excluded", is_test))
+        check_rows(recipe, int((1 - _VALIDATION_SHARE) * count_fitted(labelled.files)))
         if options.dry_run:
             return labelled.preview()
         plan = Plan.of(space.recipe, run.workspace.storage, options.weights)

@@ -47,6 +47,14 @@ def build_pipeline(recipe: Recipe, blocks: Sequence[int], seed: int) -> Pipeline
     return Pipeline([("reduce", keep_all), ("classify", PerBackbone(pipeline, tuple(blocks)))])
 
 
+def check_rows(recipe: Recipe, rows: int) -> None:
+    """Refuse more training images than a step of the recipe can take."""
+    pipeline = build_pipeline(recipe, [1] * len(recipe.backbones), seed=0)
+    for part in pipeline.get_params().values():
+        if hasattr(part, "check_rows"):
+            part.check_rows(rows)
+
+
 def fit_reducer(recipe: Recipe, examples: Examples, seed: int) -> Any:
     reducer = build_pipeline(recipe, examples.blocks, seed)["reduce"]
     groups = {"groups": examples.groups} if has_fit_parameter(reducer, "groups") else {}

@@ -1,10 +1,12 @@
 import shutil
+from functools import partial
 
 import polars as pl
 import pytest
 from sklearn.metrics import roc_auc_score
 
-from covidscreen.errors import InputError, LabelError
+from covidscreen.errors import InputError, LabelError, RecipeError
+from covidscreen.learning.estimators import svm
 from covidscreen.phantoms import write_radiographs
 from tests.support.jobs import PAIR, SMALL, Listener, edit, labelled_phantoms, output, table
 
@@ -44,6 +46,38 @@ def test_patients_and_copies_stay_in_one_fold(jobs, tmp_path):
     assert result.summary["audit"]["verdict"] == "inconclusive"
     auc = roc_auc_score(predictions["label"] == "covid", predictions["score"])
     assert result.summary["metrics"]["auc"] == pytest.approx(auc)
+
+
+@pytest.mark.parametrize(
+    ("job", "settings", "rows"),
+    [
+        ("train", {"name": "large"}, 160),
+        ("tune", {}, 112),
+        ("evaluate", {}, 128),
+        ("evaluate", {"test_share": 0.5}, 80),
+    ],
+)
+@pytest.mark.parametrize(
+    "steps",
+    [
+        'classifier = {kind = "svm"}',
+        'classifier = {kind = "cubic-svm"}\nfusion = "late"',
+        'reducer = {kind = "pca-per-backbone", components = "forward"}',
+    ],
+)
+def test_too_many_images_for_an_svm_are_refused_before_any_network_runs(
+    jobs, phantoms, tmp_path, monkeypatch, job, settings, rows, steps
+):
+    recipe = tmp_path / "recipe.toml"
+    recipe.write_text(f'name = "svm"\nbackbones = ["{SMALL}@65"]\n{steps}')
+    named = [str(recipe)] if job == "evaluate" else str(recipe)
+    start = partial(jobs, job, phantoms[0], labels=phantoms[1], recipe=named, **settings)
+    monkeypatch.setattr(svm, "MAX_SVM_ROWS", rows)
+    assert start(dry_run=True).summary["dry_run"]
+    monkeypatch.setattr(svm, "MAX_SVM_ROWS", rows - 1)
+    with pytest.raises(RecipeError, match=f"was given {rows}"):
+        start(listener := Listener())
+    assert "Computing features" not in listener.activities
 
 
 def test_folders_are_classes_and_there_may_be_three(jobs, tmp_path):

@@ -95,10 +95,13 @@ class ForwardPCA(BlockPCA):
     ) -> Self:
         """Rows of one group, such as a patient, stay on one side of each inner fold."""
         features, labels, _ = validate_training_data(self, X, y)
-        check_svm_rows(len(labels), "The SVM that chooses PCA's components", "Give their number.")
+        self.check_rows(len(labels))
         folds = self._inner_folds(labels, np.arange(len(labels)) if groups is None else groups)
         blocks = split_blocks(features, self.blocks)
         return self._fit_blocks(blocks, [self._choose(block, labels, folds) for block in blocks])
+
+    def check_rows(self, rows: int) -> None:
+        check_svm_rows(rows, "The SVM that chooses PCA's components", "Give their number.")
 
     def _inner_folds(self, y: Integers, groups: ArrayLike) -> list[_Fold]:
         count = min(self.folds, len(np.unique(groups)), np.bincount(y).min())

@@ -49,8 +49,11 @@ class KernelSVM(Classifier):
         self.gamma = gamma
         self.min_max = min_max
 
+    def check_rows(self, rows: int) -> None:
+        check_svm_rows(rows, "An SVM", "Use the classifier 'logistic'.")
+
     def _fit(self, X: Floats, y: Integers) -> None:
-        check_svm_rows(len(X), "An SVM", "Use the classifier 'logistic'.")
+        self.check_rows(len(X))
         self.scaler_ = (MinMaxScaler() if self.min_max else StandardScaler()).fit(X)
         scaled = self.scaler_.transform(X)
         self.machine_ = SVC(kernel="precomputed", C=self.C).fit(self._gram(scaled), y)
