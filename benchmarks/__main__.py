@@ -5,20 +5,21 @@ import os
 import tempfile
 from pathlib import Path
 
-from benchmarks import learning, scale, throughput
+from benchmarks import learning, scale, scans, throughput
 from benchmarks.harness import PAIR, Bench
 from benchmarks.inputs import Inputs
 
-_TARGETS = [throughput.extract, throughput.jpeg2000, throughput.screen]
+_TARGETS = [throughput.extract, throughput.jpeg2000, scans.screen, scans.small]
 _TARGETS += [throughput.s3, throughput.workers, throughput.gpu]
-_OTHERS = [scale.files, scale.catalogue, scale.nights, learning.learning, learning.fine_tuning]
+_OTHERS = [scale.files, scale.catalogue, scale.nights, learning.learning]
+_OTHERS += [learning.near_duplicates, learning.fine_tuning]
 _PARTS = {part.__name__: part for part in (*_TARGETS, *_OTHERS)}
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument(
-        "parts", nargs="*", help=f"any of {', '.join(_PARTS)}; default: the first six"
+        "parts", nargs="*", help=f"any of {', '.join(_PARTS)}; default: the first seven"
     )
     parser.add_argument("--images", type=int, default=1000, help="scales every part")
     parser.add_argument(

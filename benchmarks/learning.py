@@ -27,6 +27,19 @@ def learning(bench: Bench) -> None:
     row(f"`evaluate`, {count:,} images, through the Python API", f"{seconds:.1f} s")
 
 
+def near_duplicates(bench: Bench) -> None:
+    from covidscreen.evaluation.near_duplicates import similar_pairs
+    from covidscreen.phantoms import draw_radiograph
+
+    drawn = np.array([draw_radiograph(seed, covid=False, size=48).pixels for seed in range(100)])
+    for count in (10 * bench.images, 100 * bench.images):
+        noise = np.random.default_rng(0).integers(0, 16, (count, 48, 48), np.uint8)
+        pictures = np.resize((239 * drawn).astype(np.uint8), noise.shape) + noise
+        started = time.perf_counter()
+        similar_pairs(pictures)
+        row(f"Near-duplicates among {count:,} studies", f"{time.perf_counter() - started:.1f} s")
+
+
 def fine_tuning(bench: Bench) -> None:
     import torch
 
