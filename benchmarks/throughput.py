@@ -15,10 +15,15 @@ _KINDS = {
 
 
 def extract(bench: Bench) -> None:
+    from covidscreen.features.engines.openvino import has_bfloat16
+
+    peers = [("plain", [], "5"), ("tuned", ["--tuned"], "2")]
+    if not has_bfloat16():
+        peers = [("plain, with no bfloat16", [], "2.5")]
     for kind, name in _KINDS.items():
         rate, start_up = bench.rate(kind, bench.images)
         ours = f"{rate:.1f} images/s after {start_up:.1f} s of start-up"
-        for peer, flags, target in (("plain", [], "5"), ("tuned", ["--tuned"], "2")):
+        for peer, flags, target in peers:
             theirs = bench.baseline_rate(kind, bench.images, *flags)
             row(
                 f"`extract`, {name}, against {peer}", f"{ours}; {theirs:.1f}", rate / theirs, target
