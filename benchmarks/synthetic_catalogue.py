@@ -5,7 +5,7 @@ Half are single X-rays and half are slices of CT studies. All share one block of
 
 import datetime
 import json
-import resource
+import re
 import sys
 from collections.abc import Iterator
 from pathlib import Path
@@ -82,7 +82,8 @@ def screen(archive: Imagined, workspace: Workspace) -> None:
     settings = {"archive": "-", "model": "m", "new_only": True, "thumbnails": 0, "heatmaps": 0}
     with patch("covidscreen.jobs.run.open_places", return_value=(archive, workspace)):
         studies = covidscreen.screen(ScreenOptions(**settings)).summary["studies"]
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
+    # getrusage would count the parent's peak too.
+    peak = 1024 * int(re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[1])
     print(json.dumps({"studies": studies, "gigabytes": peak / 1e9}))
 
 

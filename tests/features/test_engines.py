@@ -1,5 +1,8 @@
 """CPU engines, with real weights."""
 
+import os
+import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 from threading import get_ident
 
@@ -51,6 +54,13 @@ def test_an_images_features_do_not_depend_on_its_batch():
     together = engine.submit(pixels)()
     assert engine.submit(pixels[9:10])()[0] == pytest.approx(together[9], abs=1e-6)
     assert engine.pool(engine.maps(pixels)) == pytest.approx(together, abs=1e-6)
+
+
+def test_a_processor_held_to_avx2_runs_float32():
+    script = "from tests.features.test_engines import *; print(fast_engine(*load(SMALL)).name)"
+    capped = os.environ | {"ONEDNN_MAX_CPU_ISA": "AVX2"}
+    name = subprocess.check_output([sys.executable, "-c", script], env=capped, text=True)
+    assert name.strip() == "openvino-f32"
 
 
 def test_a_damaged_export_is_made_again(tmp_path, monkeypatch):

@@ -28,6 +28,7 @@ import openvino  # noqa: E402
 _EXPORT_VERSION = 2
 # A fixed batch makes an image's features independent of the images beside it.
 _BATCH_FOR_A_THREAD = 4
+_WITHOUT_BFLOAT16 = ("SSE41", "AVX", "AVX2", "AVX2_VNNI", "AVX512_CORE", "AVX512_CORE_VNNI")
 _FILES = ("trunk.xml", "trunk.bin", "head.xml", "head.bin", "sample.safetensors")
 
 
@@ -89,6 +90,9 @@ def _core() -> Any:
 
 
 def has_bfloat16() -> bool:
+    # OpenVINO's kernels obey this cap, but its list of capabilities does not.
+    if os.environ.get("ONEDNN_MAX_CPU_ISA", "").upper() in _WITHOUT_BFLOAT16:
+        return False
     return "BF16" in _core().get_property("CPU", "OPTIMIZATION_CAPABILITIES")
 
 
