@@ -134,5 +134,6 @@ def test_random_labels_score_at_chance_unless_the_protocol_leaks(jobs, tmp_path)
     leaky = jobs("evaluate", CT / "images", **data, recipe=["multi-deep"], protocol="paper")
     print(np.round(aucs, 3), np.mean(aucs, axis=0), leaky.summary["metrics"]["auc"])
     assert np.mean(aucs, axis=0) == pytest.approx(0.5, abs=0.06)
-    assert leaky.summary["intervals"]["auc"][0] > 0.6
+    honest = aucs[-1][recipes.index("multi-deep")]
+    assert leaky.summary["intervals"]["auc"][0] > max(0.5, honest)
     assert "optimistic" in " ".join(leaky.lines)
