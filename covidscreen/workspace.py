@@ -34,7 +34,10 @@ class Workspace:
         storage.check(must_exist=False)
         if not storage.exists(MANIFEST):
             if not create:
-                raise InputError(f"There is no covidscreen workspace at {storage.url}.")
+                raise InputError(
+                    f"There is no covidscreen workspace at {storage.url}. Name yours with "
+                    "--workspace or COVIDSCREEN_WORKSPACE."
+                )
             manifest = {"format": WORKSPACE_FORMAT, "patient_key": secrets.token_hex(32)}
             storage.make_private()
             storage.create(MANIFEST, json.dumps(manifest).encode())
