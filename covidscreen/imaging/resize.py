@@ -15,6 +15,7 @@ _USUAL_SIZE = 331
 _USUAL_FLOOR = 528
 # Output rows for each small matrix product: few enough that BLAS starts no threads.
 _BAND = 8
+# How many samples early a band may start, to keep step with the one before.
 _SLACK = 4
 
 

@@ -37,8 +37,7 @@ def evaluate(options: EvaluateOptions, observer: Observer | None = None) -> JobR
         labelled = Labelled.find(run, options, options.modality)
         if options.holdout:
             check_holdout(labelled.files)
-        for recipe in recipes:
-            check_rows(recipe, _count_trained(options, recipe, labelled.files))
+        _check_sizes(options, recipes, labelled.files)
         if options.dry_run:
             return labelled.preview()
         storage = run.workspace.storage
@@ -116,12 +115,15 @@ def _calibrating_folds(options: EvaluateOptions) -> int | None:
     return round(1 / options.test_share) if options.test_share else options.folds
 
 
-def _count_trained(options: EvaluateOptions, recipe: Recipe, files: pl.DataFrame) -> int:
-    if options.holdout:
-        share = trained_share(recipe, _calibrating_folds(options))
-        return int(share * count_fitted(files.filter(pl.col("split") != "test")))
-    folds, tested = _folds_and_share(options, recipe)
-    return int((1 - (tested or 1 / folds)) * count_fitted(files))
+def _check_sizes(options: EvaluateOptions, recipes: list[Recipe], files: pl.DataFrame) -> None:
+    frames = count_fitted(files.filter(pl.col("split") != "test") if options.holdout else files)
+    for recipe in recipes:
+        if options.holdout:
+            share = trained_share(recipe, _calibrating_folds(options))
+        else:
+            folds, tested = _folds_and_share(options, recipe)
+            share = 1 - (tested or 1 / folds)
+        check_rows(recipe, int(share * frames))
 
 
 def _assess(options: EvaluateOptions, assessor: Assessor, plans: list[Plan]) -> list[Assessment]:
