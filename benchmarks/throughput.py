@@ -1,9 +1,9 @@
 """The speed targets of `extract`: each is a ratio of two timings from this run."""
 
 import os
-from collections.abc import Callable, Iterator
+import uuid
+from collections.abc import Iterator
 from contextlib import contextmanager
-from pathlib import Path
 
 from benchmarks.harness import Bench, row
 
@@ -77,31 +77,31 @@ def s3(bench: Bench) -> None:
         ("a core of its own", cores[:-1], cores[-1:]),
         ("the workers' cores", cores, cores),
     ):
-        with _confined(servers), _slow_bucket() as upload, _confined(ours):
-            disk, _ = bench.rate("xray", bench.images)
-            rate, _ = bench.rate("xray", bench.images, upload, workspace="s3://bench/workspace")
+        disk, rate = _rates_on_disk_and_s3(bench, ours, servers)
         work = f"S3 with 30 ms a request, against disk; {server} on {place}"
         row(work, f"{rate:.1f} images/s; {disk:.1f}", rate / disk, "0.9")
 
 
-@contextmanager
-def _slow_bucket() -> Iterator[Callable[[Path], str]]:
+def _rates_on_disk_and_s3(bench: Bench, ours: list[int], servers: list[int]) -> tuple[float, float]:
     import boto3
 
+    from tests.support.jobs import upload
     from tests.support.proxy import s3_proxy
     from tests.support.servers import AWS_KEYS, s3_server
 
-    def upload(folder: Path) -> str:
-        for file in folder.iterdir():
-            client.put_object(
-                Bucket="bench", Key=f"{folder.name}/{file.name}", Body=file.read_bytes()
-            )
-        return f"s3://bench/{folder.name}"
-
-    with s3_server() as endpoint, s3_proxy(endpoint, delay=0.03) as proxy:
+    # A new name for each server, as an opened bucket keeps its endpoint.
+    bucket = f"bench-{uuid.uuid4().hex}"
+    with _confined(servers), s3_server() as endpoint, s3_proxy(endpoint, delay=0.03) as proxy:
         os.environ.update(
             AWS_KEYS, AWS_ENDPOINT_URL=proxy.endpoint, AWS_ENDPOINT_URL_S3=proxy.endpoint
         )
-        client = boto3.Session().client("s3", endpoint_url=endpoint)
-        client.create_bucket(Bucket="bench")
-        yield upload
+        boto3.client("s3").create_bucket(Bucket=bucket)
+        with _confined(ours):
+            disk, _ = bench.rate("xray", bench.images)
+            rate, _ = bench.rate(
+                "xray",
+                bench.images,
+                lambda folder: upload(folder, f"s3://{bucket}/{folder.name}"),
+                workspace=f"s3://{bucket}/workspace",
+            )
+    return disk, rate
