@@ -108,7 +108,14 @@ class Service:
     def request(self, method, path, **body):
         auth = tuple(self.login.split(":"))
         url = f"{self.url}/api{path}"
-        return httpx.request(method, url, json=body or None, auth=auth, trust_env=False, timeout=60)
+        settings = {"json": body or None, "auth": auth, "trust_env": False, "timeout": 60}
+
+        def answer():
+            # 503 is how the server asks for a retry, which Prefect's own client makes.
+            response = httpx.request(method, url, **settings)
+            return response.status_code != 503 and response
+
+        return eventually(answer)
 
     def get(self, path):
         return self.request("GET", path).raise_for_status().json()
