@@ -25,9 +25,9 @@ from covidscreen.progress import Observer
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
+PARTS_OF_A_KILLED_TASK = 8
 _TASKS_FOR_A_SLOT = 2
 _TRIES_ALONE = 3
-_PARTS_OF_A_KILLED_TASK = 8
 _DEATHS_IN_A_ROW_FOR_A_TASK = 6
 _POLL_SECONDS = 1.0
 _SECONDS_TO_FETCH = 120
@@ -229,7 +229,7 @@ class Cluster:
         return future
 
 
-def split_evenly(items: Sequence[Item], parts: int = _PARTS_OF_A_KILLED_TASK) -> list[list[Item]]:
+def split_evenly(items: Sequence[Item], parts: int = PARTS_OF_A_KILLED_TASK) -> list[list[Item]]:
     """At most so many parts of `items`. By default, those in which a killed task is tried again."""
     size = -(-len(items) // parts)
     return [list(items[start : start + size]) for start in range(0, len(items), size)]

@@ -1,6 +1,7 @@
 """The driver's side of extraction: find what is missing, cut it into shards, and collect."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 
 import numpy as np
 import polars as pl
@@ -8,9 +9,8 @@ import polars as pl
 from covidscreen.archive.catalogue import Catalogue, fail_unrecorded
 from covidscreen.archive.sources import ArchiveFile
 from covidscreen.archive.status import ELIGIBLE, fail
-from covidscreen.cluster.dispatch import Cluster, Isolation, split_evenly
-from covidscreen.features.backbone import Mode, Space
-from covidscreen.features.lanes import is_lungless
+from covidscreen.cluster.dispatch import Cluster, Isolation
+from covidscreen.features.backbone import Space
 from covidscreen.features.shard import Shard, ShardJob, ShardResult
 from covidscreen.features.store import FeatureStore
 from covidscreen.progress import Observer
@@ -23,40 +23,62 @@ _MOST_BYTES = 2**32
 
 
 def with_features(
-    job: ShardJob, files: pl.DataFrame, store: FeatureStore, cluster: Cluster, observer: Observer
+    job: ShardJob,
+    files: pl.DataFrame,
+    store: FeatureStore,
+    cluster: Cluster,
+    observer: Observer,
+    usable: Callable[[pl.DataFrame], pl.DataFrame] | None = None,
 ) -> pl.DataFrame:
-    """`files`, of which each that is still eligible has its `content` and its features."""
-    pending = _missing_features(job, files, store)
-    if pending.is_empty():
-        return files
-    files = _compute_features(job, files, pending, store, cluster, observer)
-    catalogue = Catalogue.of(job.workspace, job.archive)
-    job.workspace.map(Ledger.compact, [catalogue.contents, *map(store.index, job.spaces)])
-    return fail_unrecorded(catalogue.with_contents(files), "decoded")
+    """`files`, of which each that is still eligible has its `content` and its features.
+
+    `usable` is the lung check. With it, only the files that it keeps are sure to have features.
+    """
+
+    def computed(job: ShardJob, files: pl.DataFrame, wanted: pl.Series) -> pl.DataFrame:
+        if not wanted.any():
+            return files
+        files = _compute_features(job, files, _in_order(files, wanted), store, cluster, observer)
+        catalogue = Catalogue.of(job.workspace, job.archive)
+        job.workspace.map(Ledger.compact, [catalogue.contents, *map(store.index, job.spaces)])
+        return fail_unrecorded(catalogue.with_contents(files), "decoded")
+
+    if usable is None:
+        return computed(job, files, _lacking(files, job.spaces, store))
+    unseen = _lacking(files, [Space.lungs(job.mode)], store)
+    files = computed(replace(job, skip_unused=True), files, unseen)
+    # A worker sees only part of a study, so the lung check has the last word on what is needed.
+    tried = pl.repeat(False, files.height, eager=True)
+    while (wanted := _kept_by(usable, files, _lacking(files, job.spaces, store) & ~tried)).any():
+        files, tried = computed(job, files, wanted), tried | wanted
+    return files
 
 
-def _missing_features(job: ShardJob, files: pl.DataFrame, store: FeatureStore) -> pl.DataFrame:
-    """The eligible files that have not been read whole, or lack any of the job's features."""
+def _lacking(files: pl.DataFrame, spaces: Sequence[Space], store: FeatureStore) -> pl.Series:
+    """Whether each file is eligible, and has not been read whole or lacks any of these spaces."""
     contents = files.select(pl.col("content").filter(ELIGIBLE & pl.col("decoded"))).to_series()
-    for space in job.spaces:
+    for space in spaces:
         contents = store.stored(space, "content", contents)["content"]
     done = pl.col("decoded") & pl.col("content").is_in(contents.implode())
-    pending = files.lazy().filter(ELIGIBLE & ~done)
-    if job.skip_lungless:
-        pending = pending.join(_lungless(store, job.mode, pending).lazy(), "entry", "anti")
-    return pending.select(ArchiveFile._fields).sort("path").collect()
+    return files.select((ELIGIBLE & ~done).fill_null(False)).to_series()
 
 
-def _lungless(store: FeatureStore, mode: Mode, files: pl.LazyFrame) -> pl.DataFrame:
-    """The entries of files in which an earlier run found no lung."""
-    read = files.filter("decoded").select("entry", "content", "frames").collect()
-    space = Space.lungs(mode)
-    known = read.join(store.stored(space, "content", read["content"]), "content", "semi")
-    if known.is_empty():
-        return known.select("entry")
-    frames = known.with_columns(frame=pl.int_ranges("frames")).explode("frame")
-    lungless = frames.with_columns(lungless=is_lungless(store.read(store.locate(space, frames))))
-    return lungless.filter(pl.col("lungless").all().over("entry")).select("entry")
+def _kept_by(
+    usable: Callable[[pl.DataFrame], pl.DataFrame], files: pl.DataFrame, among: pl.Series
+) -> pl.Series:
+    """Whether each file is `among` these, and is kept when its whole study is checked."""
+    if not among.any():
+        return among
+    studies = files.filter(pl.col("study_key").is_in(files["study_key"].filter(among).implode()))
+    kept = usable(studies).select(pl.col("entry").filter(ELIGIBLE)).to_series()
+    return among & files["entry"].is_in(kept.implode())
+
+
+def _in_order(files: pl.DataFrame, wanted: pl.Series) -> pl.DataFrame:
+    """The wanted files, study by study. Slices are shuffled, so that a wide one comes early."""
+    pending = files.select(*ArchiveFile._fields, "study_key").filter(wanted).sort("path")
+    first = pl.col("row").min().over("study_key")
+    return pending.with_row_index("row").sort(first, "entry").drop("row")
 
 
 def _compute_features(
@@ -73,7 +95,7 @@ def _compute_features(
     failures: dict[int, str] = {}
     done = 0
     observer.progress("Computing features", done, pending.height)
-    isolation = Isolation(_split_shard, job.run_known_good, job.blame)
+    isolation = Isolation(Shard.split, job.run_known_good, job.blame)
     for shard, result in cluster.run(job, cutter, isolation):
         cutter.learn(shard, result)
         computed.append(pl.Series(result.computed, dtype=pl.UInt64))
@@ -82,10 +104,6 @@ def _compute_features(
         observer.progress("Computing features", done, pending.height)
     was_computed = pl.col("computed") | pl.col("entry").is_in(pl.concat(computed).implode())
     return fail(files.with_columns(computed=was_computed), failures)
-
-
-def _split_shard(shard: Shard) -> list[Shard]:
-    return shard.with_files(split_evenly(shard.files))
 
 
 class _Cutter:
@@ -124,5 +142,6 @@ class _Cutter:
             files = self.pending[start:stop]
             of_shard = pl.col("fingerprint").is_in(files["fingerprint"].implode())
             stored = [frozenset(alike.filter(of_shard)["content"]) for alike in self.alike]
-            yield Shard([ArchiveFile(*row) for row in files.iter_rows()], stored)
+            rows = files.select(ArchiveFile._fields).iter_rows()
+            yield Shard([ArchiveFile(*row) for row in rows], files["study_key"].to_list(), stored)
             start = int(stop)

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache
+from itertools import accumulate, pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,11 +15,10 @@ from covidscreen.features.backbone import Backbone, Space, lung_finder
 from covidscreen.features.engines import Pending, Pixels, Runner
 from covidscreen.features.store import FeatureStore
 from covidscreen.lungs import finder
+from covidscreen.lungs.coverage import has_little_lung
 from covidscreen.lungs.regions import Region, show_region
 
 _FINDER_FRAMES_AT_A_TIME = 256
-# Under a quarter of the least that the widest slice of a whole series holds.
-_NO_LUNG_AREA = 0.005
 
 
 class DecodedFile(NamedTuple):
@@ -27,6 +27,7 @@ class DecodedFile(NamedTuple):
     file: ArchiveFile
     content: str
     pixels: dict[int, Pixels]
+    study: int = 0
 
 
 @dataclass
@@ -103,25 +104,25 @@ def feed(
     images: Iterable[DecodedFile],
     finder_engine: Runner,
     *,
-    skip_lungless: bool = False,
+    skip_unused: bool = False,
 ) -> None:
-    """Find the lungs of each image, and hand every lane that lacks it the region that it sees."""
+    """Find the lungs of each image, and hand every lane that lacks it the region that it sees.
+
+    With `skip_unused`, images that the lung check will not use go to the finder's lane alone.
+    """
+    largest_areas: dict[int, float] = {}
     finder_lanes = [lane for lane in lanes if lane.space.backbone == lung_finder()]
     wanted = (one for one in images if any(one.content not in lane.stored for lane in lanes))
     for group in _groups(wanted, finder_engine.batch_size):
         masks, summary = find_in(
             np.concatenate([one.pixels[finder.SIZE] for one in group]), finder_engine
         )
-        stops = np.cumsum([one.file.frames for one in group])[:-1]
-        for found in zip(group, np.split(masks, stops), np.split(summary, stops), strict=True):
-            skipped = skip_lungless and is_lungless(found[2]).all()
-            _hand_out(finder_lanes if skipped else lanes, *found)
-
-
-def is_lungless(summaries: NDArray[np.float32]) -> NDArray[np.bool_]:
-    """Whether each picture has so little lung that the lung check never lets it be scored."""
-    found = finder.judge(summaries)
-    return (found.lung_area < _NO_LUNG_AREA) & (found.problem > 0)
+        frames = [one.file.frames for one in group]
+        studies = [one.study for one in group for _ in range(one.file.frames)]
+        unused = has_little_lung(summary, studies, largest_areas) & skip_unused
+        for image, (start, stop) in zip(group, pairwise(accumulate([0, *frames])), strict=True):
+            takers = finder_lanes if unused[start:stop].all() else lanes
+            _hand_out(takers, image, masks[start:stop], summary[start:stop])
 
 
 def find_in(pixels: Pixels, engine: Runner) -> tuple[NDArray[np.float32], NDArray[np.float32]]:

@@ -19,7 +19,7 @@ from covidscreen.archive.copies import SKETCH_SHAPE
 from covidscreen.archive.headers import check_archive_if_all_failed
 from covidscreen.archive.sources import Archive, ArchiveFile, UnavailableError
 from covidscreen.archive.sources.known_good import KnownGood
-from covidscreen.cluster.dispatch import split_evenly
+from covidscreen.cluster.dispatch import PARTS_OF_A_KILLED_TASK, split_evenly
 from covidscreen.cluster.feeders import count_feeders, run_in_feeders
 from covidscreen.cluster.worker import exit_if_stuck, worker_threads
 from covidscreen.errors import ImageError
@@ -38,14 +38,19 @@ Outcome = DecodedFile | ImageError | UnavailableError
 
 
 class Shard(NamedTuple):
-    """`stored` holds, for each space, contents that these files may turn out to have."""
+    """Files, with the key of each one's study.
+
+    `stored` holds, for each space, contents that these files may turn out to have.
+    """
 
     files: Sequence[ArchiveFile]
+    studies: Sequence[int]
     stored: Sequence[frozenset[str]]
 
-    def with_files(self, parts: Sequence[Sequence[ArchiveFile]]) -> list["Shard"]:
-        """A shard for each part of the files."""
-        return [self._replace(files=part) for part in parts]
+    def split(self, parts: int = PARTS_OF_A_KILLED_TASK) -> list["Shard"]:
+        """At most so many shards, which share these files."""
+        pairs = zip(split_evenly(self.files, parts), split_evenly(self.studies, parts), strict=True)
+        return [Shard(files, studies, self.stored) for files, studies in pairs]
 
 
 class ShardResult(NamedTuple):
@@ -64,7 +69,7 @@ class ShardResult(NamedTuple):
 class ShardJob:
     """What all shards of a run share. `spaces` include the lung finder's.
 
-    With `skip_lungless`, a file that shows no lung goes through no backbone.
+    With `skip_unused`, a file that seems to hold too little lung goes through no backbone.
     """
 
     archive: Archive
@@ -73,7 +78,7 @@ class ShardJob:
     mode: Mode
     timeout: float
     probes: Probes | None = None
-    skip_lungless: bool = False
+    skip_unused: bool = False
 
     def __call__(self, shard: Shard) -> ShardResult:
         backbones = [space.backbone for space in self.spaces if space.backbone]
@@ -84,8 +89,7 @@ class ShardJob:
         with loaded as engines:
             remote, answer = lend(engines)
         extract = partial(replace(self, probes=None)._extract, loaded=nullcontext(remote))
-        parts = shard.with_files(split_evenly(shard.files, feeders))
-        results = run_in_feeders([partial(extract, part) for part in parts], answer)
+        results = run_in_feeders([partial(extract, part) for part in shard.split(feeders)], answer)
         return ShardResult(
             [entry for result in results for entry in result.computed],
             {entry: why for result in results for entry, why in result.failures.items()},
@@ -106,7 +110,7 @@ class ShardJob:
         readers = ThreadPoolExecutor(worker_threads() + waiting)
         outcomes: list[Outcome] = []
         try:
-            decoding = readers.map(partial(self._decode, decoders), shard.files)
+            decoding = readers.map(partial(self._decode, decoders), shard.files, shard.studies)
             with loaded as engines:
                 started = time.monotonic()
                 lanes = open_lanes(self.spaces, shard.stored, engines)
@@ -114,7 +118,7 @@ class ShardJob:
                     lanes,
                     _decoded(decoding, outcomes),
                     engines[lung_finder()],
-                    skip_lungless=self.skip_lungless,
+                    skip_unused=self.skip_unused,
                 )
                 if after_reading:
                     after_reading()
@@ -128,7 +132,7 @@ class ShardJob:
 
     def run_known_good(self) -> None:
         """Do the same work on a sound file, to show that this worker can."""
-        shard = Shard([KnownGood().file()], [frozenset()] * len(self.spaces))
+        shard = Shard([KnownGood().file()], [0], [frozenset()] * len(self.spaces))
         replace(self, archive=KnownGood())(shard)
 
     def blame(self, shard: Shard) -> ShardResult:
@@ -138,7 +142,7 @@ class ShardJob:
         self._record([_catalogue_row(file, ImageError(reason))])
         return ShardResult([], {file.entry: reason}, 0)
 
-    def _decode(self, decoders: Semaphore, file: ArchiveFile) -> Outcome:
+    def _decode(self, decoders: Semaphore, file: ArchiveFile, study: int) -> Outcome:
         sizes = sorted({space.size for space in self.spaces})
         timeout = self.timeout * max(1, file.frames / _FRAMES_IN_ONE_TIMEOUT)
         try:
@@ -151,7 +155,7 @@ class ShardJob:
             return (UnavailableError if passes else ImageError)(str(error))
         if (found := len(decoded.pixels[sizes[0]])) != file.frames:
             return ImageError(f"the header promises {file.frames} frames, and there are {found}")
-        return DecodedFile(file, content_key(data, decoded.revision), decoded.pixels)
+        return DecodedFile(file, content_key(data, decoded.revision), decoded.pixels, study)
 
     def _store(
         self,

@@ -65,8 +65,8 @@ def extract_recipe(options: ExtractOptions, run: Run, *, frozen: bool) -> Extrac
     files = select_files(run, files, options.modality)
     files = SCANNED.extended("extracted files", {"view": pl.Categorical()}).of(files)
     run = replace(run, verify=run.verify or options.verify)
-    files = extract_features(run, files, spaces, skip_lungless=True)
-    return Extracted(check_lungs(files, run.store, run.mode, options.modality), spaces)
+    usable = partial(check_lungs, store=run.store, mode=run.mode, modality=options.modality)
+    return Extracted(usable(extract_features(run, files, spaces, usable=usable)), spaces)
 
 
 def locate_features(

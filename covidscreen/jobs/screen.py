@@ -77,8 +77,9 @@ def _scan(options: ScreenOptions, run: Run) -> JobResult:
     run.cluster.meanwhile(partial(estimator_of, storage, model.estimator))
     counts = Counter(everything)
     counts.subtract(count_files(files))
+    usable = partial(check_lungs, store=run.store, mode=run.mode, modality=modality)
     files = extract_features(
-        run, files, model.spaces(run.mode), read_probes(storage, model), skip_lungless=True
+        run, files, model.spaces(run.mode), read_probes(storage, model), usable=usable
     ).drop(_UNUSED_AFTER_EXTRACTION)
     is_fresh = pl.repeat(True, files.height, eager=True)
     if receipts:

@@ -1,6 +1,6 @@
 """The stages that all jobs share: list an archive, catalogue it, select images and extract."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from datetime import date
 from functools import partial
 
@@ -75,11 +75,11 @@ def extract_features(
     spaces: Sequence[Space],
     probes: Probes | None = None,
     *,
-    skip_lungless: bool = False,
+    usable: Callable[[pl.DataFrame], pl.DataFrame] | None = None,
 ) -> pl.DataFrame:
     """Selected `files`, of which the eligible ones have their lungs found and `spaces` stored.
 
-    `skip_lungless` saves work for a job that goes on to check the lungs.
+    A job that goes on to check the lungs saves work by passing that check as `usable`.
     """
     spaces = list(dict.fromkeys([*spaces, Space.lungs(run.mode)]))
     if run.verify:
@@ -87,8 +87,7 @@ def extract_features(
         damaged = sum(run.store.verify(space, contents) for space in spaces)
         run.observer.say(f"{damaged} damaged block(s) were found.")
     timeout = run.options.decode_timeout
-    shards = ShardJob(
-        run.archive, run.workspace.storage, spaces, run.mode, timeout, probes, skip_lungless
-    )
-    extraction = partial(with_features, shards, files, run.store, run.cluster, run.observer)
+    shards = ShardJob(run.archive, run.workspace.storage, spaces, run.mode, timeout, probes)
+    check = None if usable is None else lambda files: usable(exclude_copies(files))
+    extraction = partial(with_features, shards, files, run.store, run.cluster, run.observer, check)
     return exclude_copies(run.observer.stage("extract", extraction))

@@ -4,12 +4,11 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from covidscreen.lungs.coverage import covers_whole_lungs
+from covidscreen.lungs.coverage import LEAST_SHARE_OF_LARGEST_AREA, covers_whole_lungs
 
 # Models record it. Raise it when thinning or these rules choose other slices.
 SLICES_VERSION = 2
 LITTLE_LUNG = "the slice holds little or no lung"
-_LEAST_SHARE_OF_LARGEST_AREA = 0.25
 _NO_LUNG = "the CT series shows no lung"
 _PART_OF_LUNGS = "the CT series covers only part of the lungs"
 
@@ -20,7 +19,7 @@ def series_reasons(slices: pl.DataFrame, summaries: NDArray[np.float32]) -> pl.S
     The finder's doubt about a few slices drops none, as that slice may hold the disease.
     """
     area, problem = pl.col("lung_area"), pl.col("problem")
-    holds_lung = area >= _LEAST_SHARE_OF_LARGEST_AREA * area.max()
+    holds_lung = area >= LEAST_SHARE_OF_LARGEST_AREA * area.max()
     series = slices.group_by("study_key").agg(
         "row",
         chest=pl.col("shows_chest").any(),

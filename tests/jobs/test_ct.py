@@ -18,10 +18,11 @@ from scipy.special import expit, logit
 import covidscreen
 from covidscreen.archive.selection import thinning
 from covidscreen.phantoms import write_ct_studies, write_radiographs
+from covidscreen.quality.slices import LITTLE_LUNG
 from covidscreen.screening.issued import Issued
 from covidscreen.storage import open_storage
 from tests.support.data import DATA, needs_data
-from tests.support.jobs import Listener, edit, table
+from tests.support.jobs import SMALL, Listener, edit, table
 
 # Of a phantom's twelve slices, the first and the last hold little lung.
 WITH_LUNG = 10
@@ -65,6 +66,28 @@ def test_new_series_are_decided(jobs, ct_model, tmp_path):
         for study, outcome in decided["study", "outcome"].rows()
     ]
     assert np.mean(right) >= 0.9
+
+
+def test_slices_that_were_passed_over_are_computed_only_once_they_are_used(jobs, tmp_path):
+    archive, jobs = tmp_path / "archive", jobs.at(tmp_path / "workspace")
+    write_ct_studies(archive, 1, seed=62, slices=40)
+
+    def stored(result):
+        (space,) = result.summary["spaces"]
+        return pl.read_parquet(f"{jobs.workspace}/features/{space}/index/*").height
+
+    first = jobs("extract", archive, backbones=BACKBONE)
+    used = first.summary["counts"]["computed"]
+    narrow = table(first, "left-out.csv").filter(reason=LITTLE_LUNG)["path"]
+    assert used <= stored(first) < used + len(narrow) / 2
+    assert stored(jobs("extract", archive, backbones=SMALL)) == used
+
+    # Alone in its study, a slice with some lung is used, however little that is.
+    areas = {path: covidscreen.find_lungs(archive / path).mean() for path in narrow}
+    kept = archive / max(areas, key=areas.get)
+    for file in set(archive.rglob("*.dcm")) - {kept}:
+        file.unlink()
+    assert jobs("extract", archive, backbones=SMALL).summary["counts"]["computed"] == 1
 
 
 def test_a_study_gets_one_score_from_its_axial_series(jobs, ct_model, tmp_path):

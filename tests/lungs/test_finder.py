@@ -1,5 +1,6 @@
 import subprocess
 import sys
+from functools import cache
 
 import numpy as np
 import pytest
@@ -10,7 +11,7 @@ from sklearn.datasets import load_sample_images
 
 from covidscreen.imaging.frame import luma
 from covidscreen.lungs import finder
-from covidscreen.lungs.coverage import covers_whole_lungs
+from covidscreen.lungs.coverage import covers_whole_lungs, has_little_lung
 from covidscreen.lungs.finder import PROBLEMS, SIZE, SUMMARY_WIDTH, Kind, judge, split
 from covidscreen.lungs.network import load_finder
 from covidscreen.lungs.training.fitting import predict
@@ -93,6 +94,28 @@ def test_only_a_series_that_spans_the_lungs_covers_them():
         assert covers_whole_lungs(whole)
     for part in (summary[:12], summary[19:], summary[30:], summary[12:20], summary[:0]):
         assert not covers_whole_lungs(part)
+
+
+@cache
+def trunk_summary():
+    return find(
+        lung_window(draw_volume(5, covid=True, slices=40, size=128, extent="trunk").pixels)
+    )[1]
+
+
+@given(st.permutations(range(40)), st.integers(1, 40))
+@settings(deadline=None)
+def test_no_slice_that_is_scored_seems_to_have_little_lung_in_any_order(order, batch):
+    summary, largest = trunk_summary()[order], {}
+    areas = judge(summary).lung_area
+    parts = np.split(summary, range(batch, 40, batch))
+    little = np.concatenate([has_little_lung(part, [7] * len(part), largest) for part in parts])
+    unscored = areas < areas.max() / 4
+
+    assert not (little & ~unscored).any()
+    assert little[areas == 0].all()
+    after_the_widest = slice(areas.argmax(), None)
+    assert np.array_equal(little[after_the_widest], unscored[after_the_widest])
 
 
 @pytest.mark.parametrize("change", UNUSABLE)
