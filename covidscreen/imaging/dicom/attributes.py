@@ -2,13 +2,14 @@
 
 import math
 from collections.abc import MutableSequence, Sequence
+from functools import cache
 from typing import Any
 
 from pydicom import Dataset, config
 from pydicom.charset import decode_bytes, default_encoding
 from pydicom.datadict import dictionary_VR, keyword_dict
 from pydicom.dataelem import RawDataElement
-from pydicom.tag import Tag
+from pydicom.tag import BaseTag, Tag
 from pydicom.uid import UID
 from pydicom.valuerep import TEXT_VR_DELIMS
 
@@ -19,26 +20,32 @@ _TEXT_VRS = frozenset(("AS", "CS", "DA", "DS", "DT", "IS", "LO", "SH", "TM", "UI
 
 def values(dataset: Dataset, keyword: str, *, strict: bool = False) -> Sequence[Any]:
     """An attribute's values, or none. With `strict`, a malformed one raises ImageError."""
-    tag = keyword_dict[keyword]
-    if tag not in dataset:
-        return []
+    tag = _tag(keyword)
     try:
         value = _value(dataset, tag)
     except Exception as error:  # pydicom converts on first access, and raises many types.
         if strict:
             raise malformed(keyword) from error
         return []
-    if isinstance(value, MutableSequence):
-        return value
-    return [] if value is None or value == "" else [value]
+    if value is None:
+        return []
+    return value if isinstance(value, list | MutableSequence) else [] if value == "" else [value]
 
 
-def _value(dataset: Dataset, tag: int) -> Any:
+@cache
+def _tag(keyword: str) -> BaseTag:
+    return Tag(keyword_dict[keyword])
+
+
+def _value(dataset: Dataset, tag: BaseTag) -> Any:
     """Scanners break the rules on text. pydicom would warn or raise, as a global setting says."""
-    raw = dataset.get_item(tag)
+    if (raw := dataset.get_item(tag)) is None:
+        return None
     if not isinstance(raw, RawDataElement) or not raw.value:
         return dataset[tag].value
     vr = dictionary_VR(tag) if raw.VR in (None, "UN") else raw.VR
+    if vr == "US" and raw.length == 2:
+        return int.from_bytes(raw.value, "little" if raw.is_little_endian else "big")
     if vr not in _TEXT_VRS:
         return dataset[tag].value
     encodings = (vr in ("LO", "SH") and dataset.original_character_set) or default_encoding
