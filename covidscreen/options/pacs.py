@@ -34,7 +34,7 @@ class PacsOptions(BaseModel):
     )
 
     pacs_requests: int = Field(
-        4, ge=1, le=64, description="Most requests in flight to a PACS, across all workers."
+        8, ge=1, le=64, description="Most requests in flight to a PACS, across all workers."
     )
 
     @field_validator(*_PLACES, check_fields=False)

@@ -5,7 +5,6 @@ import ssl
 import time
 import weakref
 from collections.abc import Callable, Iterable, Mapping
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from functools import cache, partial
 from typing import Any, NamedTuple, TypeVar
@@ -26,6 +25,7 @@ from covidscreen.storage.outage import (
     TransientError,
     retry_after_seconds,
 )
+from covidscreen.storage.side_by_side import side_by_side
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -113,13 +113,7 @@ class Client:
 
     def map(self, request: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
         """Run requests side by side, as far as the limit allows."""
-        with ThreadPoolExecutor(self.requests) as pool:
-            try:
-                return list(pool.map(request, items))
-            except BaseException as error:
-                if not isinstance(error, Exception):
-                    self.stop_waiting()
-                raise
+        return side_by_side(request, items, self.requests, self.stop_waiting)
 
     def stop_waiting(self) -> None:
         """End the requests that other threads are holding through an outage."""

@@ -41,7 +41,6 @@ def list_instances(
     client: Client, found: Sequence[Series], ledger: Ledger, *, afresh: bool = False
 ) -> Iterator[Listing]:
     """A listing of each series that was just `found`. `afresh` ignores what `ledger` has kept."""
-    settled = time.monotonic() + SETTLING_SECONDS
     changed: list[Series] = []
     for series, kept in zip(found, _kept(ledger, found), strict=True):
         if kept is not None and len(kept) == series.instances and not afresh:
@@ -56,10 +55,10 @@ def list_instances(
         some = batches[start : start + _SEARCHES_A_RECORD]
         listings = [one for own in client.map(partial(_list, client), some) for one in own]
         _keep(ledger, listings)
-        time.sleep(max(0.0, settled - time.monotonic()))
-        growing = _growing(
-            client, {one.series.study: by_study[one.series.study] for one in listings}
-        )
+        studies = {one.series.study: by_study[one.series.study] for one in listings}
+        counted = max(series.counted for own in studies.values() for series in own)
+        time.sleep(max(0.0, counted + SETTLING_SECONDS - time.monotonic()))
+        growing = _growing(client, studies)
         for one in listings:
             is_growing = one.series.study in growing
             yield one._replace(problem="its study is still arriving") if is_growing else one

@@ -5,6 +5,7 @@ from typing import Any
 
 from pydicom import DataElement, Dataset
 from pydicom.datadict import keyword_dict
+from pydicom.tag import Tag
 
 
 def values(attributes: dict[str, Any], keyword: str) -> list[Any]:
@@ -24,11 +25,31 @@ def to_dataset(attributes: dict[str, Any]) -> Dataset:
     """The public attributes that have their values at hand. No bulk data is fetched."""
     dataset = Dataset()
     for tag, element in attributes.items():
-        # pydicom raises many types, and one bad value must not cost the others.
-        with suppress(Exception):
-            if int(tag[:4], 16) % 2 == 0 and "BulkDataURI" not in element:
-                dataset.add(_element(tag, element))
+        _add(dataset, tag, element)
     return dataset
+
+
+class LazyDataset(Dataset):
+    """`to_dataset`, for reading a few attributes by `get_item` or `in`. It converts no others."""
+
+    def __init__(self, attributes: dict[str, Any]) -> None:
+        super().__init__()
+        self._unread = {tag.upper(): element for tag, element in attributes.items()}
+
+    def get_item(self, key: Any, *, keep_deferred: bool = False) -> Any:
+        if element := self._unread.pop(tag := f"{Tag(key):08X}", None):
+            _add(self, tag, element)
+        return super().get_item(key)
+
+    def __contains__(self, name: Any) -> bool:
+        return self.get_item(name) is not None
+
+
+def _add(dataset: Dataset, tag: str, element: dict[str, Any]) -> None:
+    # pydicom raises many types, and one bad value must not cost the others.
+    with suppress(Exception):
+        if int(tag[:4], 16) % 2 == 0 and "BulkDataURI" not in element:
+            dataset.add(_element(tag, element))
 
 
 def _element(tag: str, element: dict[str, Any]) -> DataElement:

@@ -4,6 +4,7 @@ A reply is whole if the server has given a longer one. Any other is split until 
 Series are searched, and not studies, so that results added to a study change nothing here.
 """
 
+import time
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, Self
@@ -24,13 +25,17 @@ Uids = tuple[str, str]
 
 
 class Series(NamedTuple):
-    """A row of a search. `instances` is None where the server does not count them."""
+    """A row of a search. `instances` is None where the server does not count them.
+
+    `counted` is when the row arrived, by `time.monotonic`.
+    """
 
     study: str
     uid: str
     modality: str
     instances: int | None
     keys: tuple[str, ...]
+    counted: float
 
     @classmethod
     def of(cls, row: Json) -> Self:
@@ -40,9 +45,8 @@ class Series(NamedTuple):
         if not (study and uid):
             raise StorageError("The PACS lists series without their study and series UIDs.")
         keys = tuple(text(row, key) for key in _KEYS)
-        return cls(
-            study, uid, text(row, "Modality"), int(count) if count.isdecimal() else None, keys
-        )
+        instances = int(count) if count.isdecimal() else None
+        return cls(study, uid, text(row, "Modality"), instances, keys, time.monotonic())
 
     @property
     def uids(self) -> Uids:
@@ -183,7 +187,8 @@ class _Search:
         replies = self.client.map(self._pages, queries)
         self.longest_reply = max([self.longest_reply, *(len(one.series) for one in replies)])
         for reply in replies:
-            self.found.update((series.uids, series) for series in reply.series)
+            for series in reply.series:
+                self.found.setdefault(series.uids, series)
             if self._is_whole(reply):
                 self.in_whole_reply.update(series.uids for series in reply.series)
         return replies

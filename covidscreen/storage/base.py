@@ -2,9 +2,10 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import BinaryIO, NamedTuple, TypeVar
+
+from covidscreen.storage.side_by_side import side_by_side
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -106,12 +107,4 @@ class Storage(ABC):
 
     def map(self, request: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
         """Run requests side by side where that hides latency."""
-        if self.parallel_requests == 1:
-            return [request(item) for item in items]
-        with ThreadPoolExecutor(self.parallel_requests) as pool:
-            try:
-                return list(pool.map(request, items))
-            except BaseException as error:
-                if not isinstance(error, Exception):
-                    self.stop_waiting()
-                raise
+        return side_by_side(request, items, self.parallel_requests, self.stop_waiting)

@@ -26,9 +26,9 @@ from covidscreen.errors import ImageError, InputError, NotAnImageError, OutageEr
 from covidscreen.imaging import describe_dataset
 from covidscreen.options import Modality
 from covidscreen.pacs.address import Address
-from covidscreen.pacs.client import Client, RejectedError, connect
+from covidscreen.pacs.client import Client, Json, RejectedError, connect
 from covidscreen.pacs.instances import LISTINGS, list_instances
-from covidscreen.pacs.metadata import text, to_dataset
+from covidscreen.pacs.metadata import LazyDataset, text, to_dataset
 from covidscreen.pacs.search import Series, Uids, find_series
 from covidscreen.pacs.splits import Range
 from covidscreen.storage import Storage
@@ -113,7 +113,7 @@ class DicomWebArchive(Archive):
             for file, found in zip(own, self._attributes_in_series(own), strict=True):
                 if isinstance(found, UnavailableError):
                     raise found
-                datasets[file] = found
+                datasets[file] = to_dataset(found)
         return [datasets[file] for file in files]
 
     def read(self, file: ArchiveFile) -> bytes:
@@ -128,7 +128,7 @@ class DicomWebArchive(Archive):
             raise UnavailableError("the PACS sent another instance than was asked for")
         return data
 
-    def _attributes_in_series(self, files: list[ArchiveFile]) -> list[Dataset | UnavailableError]:
+    def _attributes_in_series(self, files: list[ArchiveFile]) -> list[Json | UnavailableError]:
         try:
             rows = self.client.metadata(*_uids(files[0])[:2])
         except OutageError:
@@ -137,7 +137,7 @@ class DicomWebArchive(Archive):
             return [_unavailable(error)] * len(files)
         by_uid = {text(row, "SOPInstanceUID"): row for row in rows}
         own = (by_uid.get(_uids(file)[2]) for file in files)
-        return [GoneError(_DELETED) if row is None else to_dataset(row) for row in own]
+        return [GoneError(_DELETED) if row is None else row for row in own]
 
 
 def _codes(modality: Modality | None) -> list[str]:
@@ -167,14 +167,12 @@ def _by_series(files: Sequence[ArchiveFile]) -> list[list[ArchiveFile]]:
     return list(groups.values())
 
 
-def _described(
-    file: ArchiveFile, found: Dataset | UnavailableError
-) -> Described | UnavailableError:
+def _described(file: ArchiveFile, found: Json | UnavailableError) -> Described | UnavailableError:
     """The version is the fingerprint: a hash of the UIDs, and of the study's patient and date."""
     if isinstance(found, UnavailableError):
         return found
     try:
-        return Described(describe_dataset(found), file.version)
+        return Described(describe_dataset(LazyDataset(found)), file.version)
     except ImageError as error:
         return Described(None, file.version, str(error), not isinstance(error, NotAnImageError))
 
