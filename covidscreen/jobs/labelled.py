@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import polars as pl
@@ -77,10 +78,16 @@ class Labelled:
         """These files with `spaces` extracted, and those excluded that fail the lung check."""
         run = self.run
         self._classes(self.files)
-        files = extract_features(run, self.files, [*spaces, miniatures(run.mode)], probes)
+        check = partial(check_lungs, store=run.store, mode=run.mode)
+        # Where the pictures have yet to show the modality, the check cannot run ahead.
+        all_ct = self.files.select(pl.col("is_ct").filter(ELIGIBLE).all()).item()
+        ahead = (self.modality or all_ct) and not self.keep_all
+        usable = partial(check, modality=self.modality) if ahead else None
+        spaces = [*spaces, miniatures(run.mode)]
+        files = extract_features(run, self.files, spaces, probes, usable=usable)
         self._classes(files)
         modality = self.modality or pictured_modality(files, run.store, run.mode)
-        checked = files if self.keep_all else check_lungs(files, run.store, run.mode, modality)
+        checked = files if self.keep_all else check(files, modality=modality)
         unusable = files.filter(ELIGIBLE).height - checked.filter(ELIGIBLE).height
         return replace(self, files=checked, modality=modality, unusable=unusable)
 

@@ -71,7 +71,7 @@ def test_a_refusal_names_a_limit_under_which_the_job_runs(jobs, images, monkeypa
     class ExtractionReachedError(Exception):
         pass
 
-    def stop(*_):
+    def stop(*_, **settings):
         raise ExtractionReachedError
 
     monkeypatch.setattr("covidscreen.jobs.labelled.extract_features", stop)
