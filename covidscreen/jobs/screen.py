@@ -43,6 +43,7 @@ from covidscreen.screening.site import SiteCheck, SiteFindings
 from covidscreen.screening.tables import SCORED_FRAMES
 
 _UNUSED_AFTER_EXTRACTION = ("series_key", "sketch", "thickness")
+_SET_BY_LUNG_CHECK = ("used_frames", "is_ct", "chest_sign")
 
 
 @in_turn
@@ -81,6 +82,8 @@ def _scan(options: ScreenOptions, run: Run) -> JobResult:
     files = extract_features(
         run, files, model.spaces(run.mode), read_probes(storage, model), usable=usable
     ).drop(_UNUSED_AFTER_EXTRACTION)
+    if not options.send_to:
+        files = files.drop("instance_key")
     is_fresh = pl.repeat(True, files.height, eager=True)
     if receipts:
         # A file that was only touched or moved turns out, once read, to be nothing new.
@@ -89,11 +92,10 @@ def _scan(options: ScreenOptions, run: Run) -> JobResult:
         files, is_fresh = files.filter(states["due"]), ~states.filter("due")["unchanged"]
 
     check = SiteCheck(model.site, run.store, run.mode, archive_id(run.archive), run.cluster)
+    checked, files = usable(files), files.drop(_SET_BY_LUNG_CHECK)
     report, site = run.observer.stage(
-        "score", partial(_score, options, run, model, undecided, check, files)
+        "score", partial(_score, options, run, model, undecided, check, checked)
     )
-    # The report has these as the lung check left them.
-    files = files.drop("used_frames", "is_ct", "chest_sign")
     summary, fresh = report.summary() | notes, report.files.filter(is_fresh)
     counts.update(count_files(report.files))
     result = counted_result(fresh, summary, _lines(summary), options.max_failed, dict(counts))
@@ -121,11 +123,11 @@ def _score(
     files: pl.DataFrame,
 ) -> tuple[ScanReport, SiteFindings]:
     free_memory(files.height)
-    files = check_lungs(files, run.store, run.mode, model.modality_given(options.modality))
     frames = frames_of(files)
+    files.drop_in_place("used_frames")  # In place, or the caller's table would keep it in memory.
     probabilities, unfamiliarity = score_frames(model, frames, run.store, run.cluster, run.mode)
     frames = frames.with_columns(log_odds=to_log_odds(probabilities), unfamiliarity=unfamiliarity)
-    del probabilities
+    del probabilities, unfamiliarity
     free_memory(files.height)
     studies = combine(files, SCORED_FRAMES.of(frames), model, run.catalogue)
     free_memory(files.height)
