@@ -20,6 +20,8 @@ model = getattr(options, job.title() + "Options")
 print(json.dumps(getattr(covidscreen, job)(model.model_validate_json(settings)).summary))
 """
 _STARTER_FILES = 16
+# CT is thinned to 5 mm, and its end slices hold too little lung.
+_SHARE_USED = {"ct": 0.75, "chest": 0.25}
 COMMAND = Path(sys.executable).with_name("covidscreen")
 
 
@@ -78,13 +80,15 @@ class Bench:
         return ["env", f"PYTHONPATH={folder}:{folder / 'flows'}"]
 
     def rate(self, kind: str, count: int, place=str, **settings) -> tuple[float, float]:
-        """Images a second of `extract`, and its start-up: the time of a run on 16 other files."""
+        """Files a second of `extract`, and its start-up: a run on 16 other files, or one study."""
+        few = self.inputs.slices_of(kind) if kind == "chest" else _STARTER_FILES
+        start = 100_000 * (few if kind == "chest" else 1)
         settings = {"workspace": self.workspace(), "backbones": PAIR} | settings
         first, second, large = (
             place(self.inputs.archive(kind, numbers))
             for numbers in (
-                range(100_000, 100_000 + _STARTER_FILES),
-                range(200_000, 200_000 + _STARTER_FILES),
+                range(start, start + few),
+                range(2 * start, 2 * start + few),
                 range(count),
             )
         )
@@ -92,10 +96,9 @@ class Bench:
         self.job("extract", first, **settings)
         start_up, _ = self.job("extract", second, **settings)
         seconds, summary = self.job("extract", large, **settings)
-        # The end slices of a CT series are computed too, and then left out for their little lung.
-        assert summary["counts"]["computed"] >= (0.75 if kind == "ct" else 0.98) * count, summary
+        assert summary["counts"]["computed"] >= _SHARE_USED.get(kind, 0.98) * count, summary
         assert summary["counts"]["cached"] == summary["counts"]["failed"] == 0, summary
-        return (count - _STARTER_FILES) / (seconds - start_up), start_up
+        return (count - few) / (seconds - start_up), start_up
 
     def baseline_rate(self, kind: str, count: int, *flags: str, backbones: str = PAIR) -> float:
         archive = self.inputs.archive(kind, range(count))

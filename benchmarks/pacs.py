@@ -14,14 +14,26 @@ _STUDIES_A_DAY = 40
 def pacs(bench: Bench) -> None:
     """The server and its delay have the last core. Both runs of covidscreen have the others."""
     *own, server = sorted(os.sched_getaffinity(0))
-    count = max(bench.images // 2, 24)
+    films, slices = max(bench.images // 2, 24), bench.inputs.slices_of("chest")
     # The default recipe, unless there are only untrained weights.
-    settings = {"api": True} | ({} if bench.untrained else {"backbones": None})
-    with ExitStack() as servers, on_cores(own):
-        disk, _ = bench.rate("cr", count, **settings)
-        remote, _ = bench.rate("cr", count, in_pacs(servers, [server]), **settings)
-    work = f"{count} DICOM radiographs from Orthanc, {1000 * DELAY:g} ms a request, against disk"
-    row(work, f"{remote:.1f}/s; {disk:.1f}/s", remote / disk, "at least 0.80")
+    default = {} if bench.untrained else {"backbones": None}
+    for work, kind, count, networks in (
+        ("radiograph DICOM, the two large networks", "cr", films, {}),
+        ("radiograph DICOM, the default recipe", "cr", films, default),
+        (
+            "2 mm chest CT, the default recipe",
+            "chest",
+            max(bench.images // 50, 3) * slices,
+            default,
+        ),
+    ):
+        with ExitStack() as servers, on_cores(own):
+            disk, remote = (
+                bench.rate(kind, count, place, api=True, **networks)[0]
+                for place in (str, in_pacs(servers, [server]))
+            )
+        work = f"Orthanc with {1000 * DELAY:g} ms a request, against disk; {work}"
+        row(work, f"{remote:.1f} files/s; {disk:.1f}", remote / disk, "0.8")
 
 
 def pacs_rescan(bench: Bench) -> None:

@@ -21,7 +21,7 @@ def ct_studies(bench: Bench) -> None:
     source = "real" if bench.inputs.series else "phantom"
     for kind, name, studies, target in (
         ("chest", f"{source} 2 mm chest CT", bench.images // 50, "2.5"),
-        ("trunk", "1 mm phantoms from neck to pelvis", bench.images // 125, "8"),
+        ("trunk", "1 mm phantoms from neck to pelvis", bench.images // 60, "8"),
     ):
         slices, studies = bench.inputs.slices_of(kind), max(studies, 3)
         now, before = (3600 * _rate(bench, kind, studies, slices, one) for one in (ours, released))

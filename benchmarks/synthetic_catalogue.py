@@ -104,14 +104,14 @@ def record_files(
 
 def fill(archive: Imagined, workspace: Workspace) -> None:
     store = FeatureStore(workspace.storage)
-    (space,) = find_model(workspace, "m").spaces("fast")
+    spaces, lungs = find_model(workspace, "m").spaces("fast"), Space.lungs("fast")
     one = pl.DataFrame({"content": "f" * 32, "fingerprint": 0, "frames": _ROWS})
     features, blocks = np.random.default_rng(0).random((_ROWS, 1280), np.float32), {}
     xrays = [
         draw_radiograph(seed, covid=False, size=SIZE).pixels for seed in range(_ROWS - _SLICES)
     ]
     summaries = lung_summaries(np.concatenate([ct_slices(_SLICES), xrays]))
-    for own, values in ((space, features), (Space.lungs("fast"), summaries)):
+    for own, values in (dict.fromkeys(spaces, features) | {lungs: summaries}).items():
         store.write(own, one, values, "none")
         blocks[own] = store.stored(own, "content", one["content"])["block"][0]
     number, is_ct = pl.col("n").cast(pl.UInt64), pl.col("n") >= archive.count // 2
@@ -122,7 +122,9 @@ def fill(archive: Imagined, workspace: Workspace) -> None:
     for part in listed.iter_slices(_ROWS_A_PART):
         rows = record_files(part, archive, workspace, study, position)
         for own, block in blocks.items():
-            store.index(own).append(rows.with_columns(block=pl.lit(block), row=row))
+            # As after a real scan, a slice with no lung has a summary and no features.
+            stored = rows if own == lungs else rows.remove(is_ct & (number % _SLICES == 0))
+            store.index(own).append(stored.with_columns(block=pl.lit(block), row=row))
 
 
 def screen(archive: Imagined, workspace: Workspace) -> None:

@@ -24,6 +24,8 @@ from covidscreen.features.store import FeatureStore
 from covidscreen.learning.plan import Plan
 from covidscreen.learning.recipes import load_recipe
 from covidscreen.lungs import surroundings
+from covidscreen.models.manifest import site_spaces
+from covidscreen.screening.reference import choose_overview
 from covidscreen.storage import Storage
 from covidscreen.storage.local import LocalStorage
 from covidscreen.training.near_duplicates import miniatures
@@ -57,7 +59,9 @@ def fill(archive: Imagined, workspace: Workspace) -> None:
         listed.sort("n"), archive, workspace, number // _FILES, 2.5 * (number % _FILES)
     )
     plan = Plan.of(load_recipe("default"), workspace.storage, None)
-    spaces = dict.fromkeys([*audit_spaces(plan, "fast"), miniatures("fast")])
+    overview = choose_overview(plan.backbones, plan.region)
+    for_site = site_spaces(plan.backbones, plan.region, overview, "fast")
+    spaces = dict.fromkeys([*audit_spaces(plan, "fast"), *for_site, miniatures("fast")])
     summaries = lung_summaries(ct_slices(_KEPT))
     random = np.random.default_rng(archive.studies.start)
     # Thinning starts from the top slice.
