@@ -133,7 +133,7 @@ def _start_gpus(options: ClusterOptions, settings: dict[str, Any]) -> tuple[Any,
     os.environ["COVIDSCREEN_THREADS"] = str(threads)
     # dask-cuda's own limit and store need the card's size, which NVML withholds under MIG.
     cluster = LocalCUDACluster(n_workers=workers, device_memory_limit=None, data={}, **settings)
-    return cluster, f"{workers} dask-cuda worker(s) with {threads} decoding process(es) each"
+    return cluster, f"{workers} dask-cuda worker(s) with {threads} core(s) each"
 
 
 def _close_client(client: Client) -> None:

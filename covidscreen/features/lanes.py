@@ -108,7 +108,7 @@ def feed(
 ) -> None:
     """Find the lungs of each image, and hand every lane that lacks it the region that it sees.
 
-    With `skip_unused`, images that the lung check will not use go to the finder's lane alone.
+    With `skip_unused`, images that seem to hold too little lung go to the finder's lane alone.
     """
     largest_areas: dict[int, float] = {}
     finder_lanes = [lane for lane in lanes if lane.space.backbone == lung_finder()]

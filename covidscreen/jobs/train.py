@@ -46,7 +46,8 @@ def train(options: TrainOptions, run: Run) -> JobResult:
     check_memory(run, control, labelled.files, 1)
     # A fine-tuned network knows its training images too well to say what is like them.
     frozen = [backbone for backbone, tuned in plan.members if not tuned] or [control.backbones[0]]
-    for_site = site_spaces(frozen, plan.region, choose_overview(frozen, plan.region), run.mode)
+    overview = choose_overview(frozen, plan.region)
+    for_site = site_spaces(frozen, plan.region, overview, run.mode)
     labelled = labelled.with_features([*audit_spaces(plan, run.mode), *for_site])
     cohort = labelled.cohort()
     fitter = Fitter(cohort, run.store, run.cluster, run.mode, options.seed)
@@ -59,7 +60,7 @@ def train(options: TrainOptions, run: Run) -> JobResult:
         return assessment, fitter.fit([refit])[0]
 
     assessment, fitted_control = run.observer.stage("fit", fit)
-    model = _manifest(options.name, labelled, cohort, assessment, fitted_control, frozen)
+    model = _manifest(options.name, labelled, cohort, assessment, fitted_control, frozen, overview)
     return report_model("trainings", labelled, cohort, assessment, save_model(run.workspace, model))
 
 
@@ -70,13 +71,13 @@ def _manifest(
     assessment: Assessment,
     control: Fit,
     frozen: list[Backbone],
+    overview: Backbone | None,
 ) -> Manifest:
     run, storage, final = labelled.run, labelled.run.workspace.storage, assessment.final
     assert final is not None
     assert final.fitted.estimator is not None
     for_site = [backbone for backbone in frozen if backbone in final.backbones] or frozen
     region = assessment.recipe.region
-    overview = choose_overview(frozen, region)
     used = list(dict.fromkeys(filter(None, [*final.backbones, *for_site, overview])))
     return Manifest(
         name=name,

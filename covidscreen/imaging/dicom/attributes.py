@@ -27,9 +27,9 @@ def values(dataset: Dataset, keyword: str, *, strict: bool = False) -> Sequence[
         if strict:
             raise malformed(keyword) from error
         return []
-    if value is None:
-        return []
-    return value if isinstance(value, list | MutableSequence) else [] if value == "" else [value]
+    if isinstance(value, MutableSequence):
+        return value
+    return [] if value is None or value == "" else [value]
 
 
 @cache
