@@ -201,7 +201,7 @@ def test_orthanc_stopped_midway_loses_and_repeats_nothing(jobs, pacs, nightly, t
     studies = drawn(tmp_path, 12, seed=35 + len(moment))
     pacs.add(*tmp_path.iterdir())
     with s3_proxy(pacs.endpoint) as proxy:
-        stop_at = lambda: sum(moment in head for head in proxy.requests) == 6  # noqa: E731
+        stop_at = lambda: sum(moment in head for head in proxy.requests) >= 6  # noqa: E731
         proxy.answer = lambda head: pacs.stop() if stop_at() else None
         settings = {"send_to": through(proxy), "max_outage": 2, **nightly}
         if moment == "POST":
@@ -238,7 +238,7 @@ def test_a_driver_killed_at_any_step_loses_and_repeats_nothing(jobs, pacs, night
             driver = subprocess.Popen([sys.executable, "-c", _DRIVER, options, *step])
 
             def kill(head, moment=moment, driver=driver):
-                if sum(moment in each for each in proxy.requests) == 6:
+                if sum(moment in each for each in proxy.requests) >= 6:
                     kill_tree(driver)
 
             proxy.answer = kill

@@ -33,18 +33,19 @@ class Proxy:
         cut = asyncio.Event()
         replies = asyncio.create_task(self._replies(server_in, client_out, cut))
         with suppress(OSError, asyncio.IncompleteReadError, asyncio.CancelledError):
-            await self._requests(client_in, client_out, server_out, cut)
+            await self._requests(client_in, client_out, server_out, cut, replies)
         replies.cancel()
         client_out.transport.abort()
         server_out.transport.abort()
 
-    async def _requests(self, client_in, client_out, server_out, cut):
+    async def _requests(self, client_in, client_out, server_out, cut, replies):
         while True:
             head = await client_in.readuntil(b"\r\n\r\n")
             self.requests.append(head.decode())
             self.delayed += 1
             self.most_delayed = max(self.most_delayed, self.delayed)
-            await asyncio.sleep(self.delay)
+            # If the server closes an idle connection meanwhile, the request is no longer in flight.
+            await asyncio.wait([replies], timeout=self.delay)
             self.delayed -= 1
             length = re.search(rb"(?i)content-length: (\d+)", head)
             if (answer := self.answer(head.decode())) is not None:
