@@ -17,6 +17,8 @@ WORKER_ENVIRONMENT = {
     # By default every image buffer goes back to the kernel, to be faulted in again.
     "MALLOC_TRIM_THRESHOLD_": str(2**28),
     "MALLOC_MMAP_THRESHOLD_": str(2**25),
+    # The heaps of other threads go back whatever those say.
+    "MALLOC_ARENA_MAX": "1",
     "POLARS_MAX_THREADS": "1",
 }
 

@@ -4,7 +4,7 @@ import json
 import ssl
 import time
 import weakref
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import closing
 from functools import cache, partial
 from typing import Any, NamedTuple, TypeVar
@@ -48,10 +48,9 @@ class RejectedError(StorageError):
 
 
 class Reply(NamedTuple):
-    """A whole HTTP reply."""
+    """A whole HTTP reply. The body of a reply with a DICOM file is that file."""
 
     status: int
-    content_type: str
     body: bytes
 
 
@@ -97,7 +96,9 @@ class Client:
 
     def instance(self, study: str, series: str, instance: str) -> bytes:
         """One DICOM file, in the transfer syntax in which it is stored."""
-        return self._patiently(partial(self._file, _resource(study, series, instance)))
+        return self._patiently(
+            partial(self._get, _resource(study, series, instance), _AS_STORED)
+        ).body
 
     def store(self, file: bytes) -> tuple[int, Json]:
         """The status and the answer of STOW-RS for one DICOM file."""
@@ -131,12 +132,6 @@ class Client:
         if not (isinstance(found, list) and all(isinstance(one, dict) for one in found)):
             raise RejectedError(f"{self.url} did not answer in DICOM JSON.")
         return found
-
-    def _file(self, target: str) -> bytes:
-        reply = self._get(target, _AS_STORED)
-        if (file := multipart.unwrap(reply.content_type, reply.body)) is None:
-            raise TransientError("the reply is not a whole DICOM file")
-        return file
 
     def _get(self, target: str, accept: str, *, is_first: bool = False) -> Reply:
         reply = self._send(target, {"Accept": accept}, is_first=is_first)
@@ -183,7 +178,7 @@ class Client:
                 request.headers["Authorization"] = credentials
             try:
                 with closing(self._transport.handle_request(request)) as response:
-                    content = _content(response)
+                    content = _content(response, is_file=headers["Accept"] == _AS_STORED)
             except (httpx.RequestError, ssl.SSLError) as error:
                 raise self._explained(error) from None
         status = response.status_code
@@ -195,7 +190,7 @@ class Client:
             until = time.monotonic() + min(pause, self._clock.seconds)
             self._not_before = max(self._not_before, until)
             raise TransientError(f"HTTP {status}", busy=status in _BUSY, retry_after=pause)
-        return Reply(status, response.headers.get("Content-Type", ""), content)
+        return Reply(status, content)
 
     def _explained(self, error: BaseException) -> Exception:
         """The error to raise for one of httpx, whose own text may quote a header or a URL."""
@@ -238,10 +233,18 @@ def _resource(*uids: str) -> str:
     return "/".join(f"{level}/{quote(uid, safe='')}" for level, uid in levels)
 
 
-def _content(response: httpx.Response) -> bytes:
-    chunks, size = [], 0
+def _content(response: httpx.Response, *, is_file: bool) -> bytes:
+    if not (is_file and response.is_success):
+        return b"".join(_chunks(response))
+    file = multipart.unwrap(response.headers.get("Content-Type", ""), _chunks(response))
+    if file is None:
+        raise TransientError("the reply is not a whole DICOM file")
+    return file
+
+
+def _chunks(response: httpx.Response) -> Iterator[bytes]:
+    size = 0
     for chunk in response.iter_bytes():
-        chunks.append(chunk)
         if (size := size + len(chunk)) > MAX_FILE_BYTES:
             raise RejectedError(f"A reply is over the limit of {MAX_FILE_BYTES:,} bytes.")
-    return b"".join(chunks)
+        yield chunk

@@ -96,8 +96,19 @@ def test_studies_that_nothing_tells_apart_fail_the_search():
         find_series(Server(rows, 20, "capped"), ["DX"], Range.of_dates())
 
 
-@given(st.binary(max_size=40), st.integers(7, 200))
-def test_a_file_survives_its_wrapping_and_a_cut_one_is_refused(file, cut):
-    content_type, body = multipart.wrap(file)
-    assert multipart.unwrap(content_type, body) == file
-    assert multipart.unwrap(content_type, body[:-cut]) is None
+@given(
+    st.binary(max_size=40),
+    st.sampled_from([1, 1700, 9000]),
+    st.integers(7, 200),
+    st.integers(10, 70_000),
+)
+def test_a_file_survives_its_wrapping_and_a_cut_one_is_refused(part, repeats, cut, chunk):
+    def unwrapped(body):
+        chunks = (body[at : at + chunk] for at in range(0, len(body), chunk))
+        return multipart.unwrap(content_type, chunks)
+
+    content_type, body = multipart.wrap(file := part * repeats)
+    assert unwrapped(body) == file
+    assert unwrapped(body[:-cut]) is None
+    with_a_second_part = body.removesuffix(b"--\r\n") + b"\r\n\r\n" + body[body.index(b"\r") :]
+    assert unwrapped(b"a preamble\r\n" + with_a_second_part) == file
