@@ -57,10 +57,12 @@ class Catalogue:
         """`files` with their header facts and `known`, which is false for an older reader's."""
         counts = _CURRENT_HEADER & _still_counts(retry_failed)
         rows = self.headers.read(lambda part: part.drop(omit).filter(counts).drop("release"))
-        known = pl.col("reader").is_not_null()
-        files = files.with_columns(_aligned(rows, files, _SOUND)).with_columns(known=known)
-        files = set_aside(files, "excluded", pl.when(~pl.col("is_image")).then("problem"))
-        return set_aside(files, "failed", pl.col("problem")).drop("problem", "reader")
+        return with_header_rows(files, rows)
+
+    def has_seen(self, files: pl.DataFrame) -> pl.Series:
+        """Whether any release has read the header of any version of each file."""
+        entries = self.headers.read(lambda part: part.select("entry"))["entry"]
+        return files["entry"].is_in(entries.implode())
 
     def with_contents(self, files: pl.DataFrame, *, retry_failed: bool = False) -> pl.DataFrame:
         """`files` with `content`, `sketch` and `decoded`.
@@ -86,6 +88,14 @@ class Catalogue:
 
         rows = self.headers.read(wanted) if files.height else wanted(self.headers.empty())
         return files.with_columns(_aligned(rows, files, _SOUND)).drop("problem")
+
+
+def with_header_rows(files: pl.DataFrame, rows: pl.DataFrame) -> pl.DataFrame:
+    """`files` with the facts in these rows of HEADERS, and `known` for those that have a row."""
+    known = pl.col("reader").is_not_null()
+    files = files.with_columns(_aligned(rows, files, _SOUND)).with_columns(known=known)
+    files = set_aside(files, "excluded", pl.when(~pl.col("is_image")).then("problem"))
+    return set_aside(files, "failed", pl.col("problem")).drop("problem", "reader")
 
 
 def header_rows(rows: Iterable[Mapping[str, Any]]) -> pl.DataFrame:

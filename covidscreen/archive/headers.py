@@ -35,16 +35,20 @@ class HeaderJob:
 
     def __call__(self, files: Sequence[ArchiveFile]) -> dict[int, str]:
         """Catalogue the files, and give the reason for each entry that is unavailable."""
+        return self.catalogue(files)[1]
+
+    def catalogue(self, files: Sequence[ArchiveFile]) -> tuple[pl.DataFrame, dict[int, str]]:
+        """The rows of HEADERS that it adds for these files, and why any entry is unavailable."""
         if feeders := count_feeders():
             parts = split_evenly(files, feeders)
             read = run_in_feeders([partial(self._read, part) for part in parts])
         else:
             read = [self._read(files)]
-        catalogue = Catalogue.of(self.workspace.storage, self.archive)
-        catalogue.headers.append(pl.concat(rows for rows, _ in read))
+        rows = pl.concat(own for own, _ in read)
+        Catalogue.of(self.workspace.storage, self.archive).headers.append(rows)
         unavailable = {entry: why for _, reasons in read for entry, why in reasons.items()}
         check_archive_if_all_failed(self.archive, len(unavailable), len(files))
-        return unavailable
+        return rows, unavailable
 
     def _read(self, files: Sequence[ArchiveFile]) -> tuple[pl.DataFrame, dict[int, str]]:
         silence_readers()

@@ -158,6 +158,12 @@ class Cluster:
         for suspect in suspects:
             yield suspect, self._alone(task, suspect, isolation)
 
+    def attempt(
+        self, task: Callable[[Item], Result], items: Iterable[Item]
+    ) -> Iterator[tuple[Item, Result]]:
+        """As `run`, for work that the caller can do without: a dead worker's items are dropped."""
+        return self._stream(task, iter(items), None, [])
+
     def _stream(
         self,
         task: Callable[[Item], Result],

@@ -12,13 +12,12 @@ from concurrent.futures import ThreadPoolExecutor, wait
 from functools import cache
 from typing import Any, TypeVar
 
-from distributed import secede
 from distributed.system import memory_limit
 from numpy.typing import NDArray
 
 from covidscreen.cluster.channel import Channel
 from covidscreen.cluster.limit import way_to_scheduler
-from covidscreen.cluster.worker import worker_threads
+from covidscreen.cluster.worker import make_way, worker_threads
 from covidscreen.environment import WORKER_ENVIRONMENT, environment_for_child
 from covidscreen.errors import ClusterError
 from covidscreen.hardware import count_gpus
@@ -61,7 +60,7 @@ def run_in_feeders(
     futures = [_pool().submit(run, part) for part in parts]
     last_has_begun.wait()
     # The next task's parts then queue behind these, so that no feeder waits for the slowest.
-    secede()
+    make_way()
     wait(futures)
     return [future.result() for future in futures]
 

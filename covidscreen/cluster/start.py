@@ -15,6 +15,7 @@ from distributed import Client, LocalCluster, Security, Status
 from distributed.system import memory_limit
 
 from covidscreen.cluster.certificates import refuse_expired
+from covidscreen.cluster.limit import WORKERS_VARIABLE
 from covidscreen.environment import OWN_ENVIRONMENT, WORKER_ENVIRONMENT
 from covidscreen.errors import ClusterError, InputError
 from covidscreen.hardware import count_gpus
@@ -121,6 +122,8 @@ def _start_cpus(options: ClusterOptions, settings: dict[str, Any]) -> tuple[Any,
     workers = options.workers or max(1, min(cores, memory_limit() // _MEMORY_FOR_A_WORKER))
     threads = options.threads or max(1, cores // workers)
     environment = {"CUDA_VISIBLE_DEVICES": "", "COVIDSCREEN_THREADS": str(threads)}
+    if not os.environ.get("COVIDSCREEN_FEEDERS"):
+        environment[WORKERS_VARIABLE] = str(workers)
     cluster = LocalCluster(n_workers=workers, env=environment, **settings)
     return cluster, f"{workers} CPU worker(s) with {threads} thread(s) each"
 

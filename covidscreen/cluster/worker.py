@@ -9,6 +9,18 @@ from contextlib import contextmanager
 
 from covidscreen.hardware import count_gpus
 
+# A thread that has made way ends with its task.
+_task = threading.local()
+
+
+def make_way() -> None:
+    """Let the worker start its next task beside this one. Only a task's first call counts."""
+    from distributed import secede
+
+    if not getattr(_task, "has_made_way", False):
+        _task.has_made_way = True
+        secede()
+
 
 def worker_threads() -> int:
     """The cores that this worker should keep busy."""

@@ -1,25 +1,19 @@
-"""The driver's side of extraction: find what is missing, cut it into shards, and collect."""
+"""The driver's side of extraction: find what is missing, send it out in shards, and collect."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-import numpy as np
 import polars as pl
 
 from covidscreen.archive.catalogue import Catalogue, fail_unrecorded
-from covidscreen.archive.sources import ArchiveFile
 from covidscreen.archive.status import ELIGIBLE, fail
 from covidscreen.cluster.dispatch import Cluster, Isolation
 from covidscreen.features.backbone import Space
-from covidscreen.features.shard import Shard, ShardJob, ShardResult
+from covidscreen.features.cutting import Cutter, in_order
+from covidscreen.features.shard import Shard, ShardJob
 from covidscreen.features.store import FeatureStore
 from covidscreen.progress import Observer
 from covidscreen.storage.ledger import Ledger
-
-# All are for one process. A worker with feeders gets that much for each.
-_SECONDS_A_SHARD = 8
-_FIRST_FRAMES, _FEWEST_FRAMES, _MOST_FRAMES = 64, 8, 2048
-_MOST_BYTES = 2**32
 
 
 def with_features(
@@ -38,10 +32,10 @@ def with_features(
     def computed(job: ShardJob, files: pl.DataFrame, wanted: pl.Series) -> pl.DataFrame:
         if not wanted.any():
             return files
-        files = _compute_features(job, files, _in_order(files, wanted), store, cluster, observer)
-        catalogue = Catalogue.of(job.workspace, job.archive)
-        job.workspace.map(Ledger.compact, [catalogue.contents, *map(store.index, job.spaces)])
-        return fail_unrecorded(catalogue.with_contents(files), "decoded")
+        files = _compute_features(job, files, in_order(files, wanted), store, cluster, observer)
+        compact_after(job, store)
+        files = Catalogue.of(job.workspace, job.archive).with_contents(files)
+        return fail_unrecorded(files, "decoded")
 
     if usable is None:
         return computed(job, files, _lacking(files, job.spaces, store))
@@ -52,6 +46,13 @@ def with_features(
     while (wanted := _kept_by(usable, files, _lacking(files, job.spaces, store) & ~tried)).any():
         files, tried = computed(job, files, wanted), tried | wanted
     return files
+
+
+def compact_after(job: ShardJob, store: FeatureStore) -> None:
+    """Merge the small parts that shards added to the catalogue and the indexes."""
+    catalogue = Catalogue.of(job.workspace, job.archive)
+    ledgers = [catalogue.headers, catalogue.contents, *map(store.index, job.spaces)]
+    job.workspace.map(Ledger.compact, ledgers)
 
 
 def _lacking(files: pl.DataFrame, spaces: Sequence[Space], store: FeatureStore) -> pl.Series:
@@ -74,13 +75,6 @@ def _kept_by(
     return among & files["entry"].is_in(kept.implode())
 
 
-def _in_order(files: pl.DataFrame, wanted: pl.Series) -> pl.DataFrame:
-    """The wanted files, study by study. Slices are shuffled, so that a wide one comes early."""
-    pending = files.select(*ArchiveFile._fields, "study_key").filter(wanted).sort("path")
-    first = pl.col("row").min().over("study_key")
-    return pending.with_row_index("row").sort(first, "entry").drop("row")
-
-
 def _compute_features(
     job: ShardJob,
     files: pl.DataFrame,
@@ -90,7 +84,7 @@ def _compute_features(
     observer: Observer,
 ) -> pl.DataFrame:
     """`files` with `computed` and `status` brought up to date."""
-    cutter = _Cutter(job, pending, store, cluster)
+    cutter = Cutter(pending, job.spaces, store, cluster)
     computed: list[pl.Series] = []
     failures: dict[int, str] = {}
     done = 0
@@ -104,44 +98,3 @@ def _compute_features(
         observer.progress("Computing features", done, pending.height)
     was_computed = pl.col("computed") | pl.col("entry").is_in(pl.concat(computed).implode())
     return fail(files.with_columns(computed=was_computed), failures)
-
-
-class _Cutter:
-    """Shards of a few seconds each, which shrink towards the end so that workers end together."""
-
-    def __init__(
-        self, job: ShardJob, pending: pl.DataFrame, store: FeatureStore, cluster: Cluster
-    ) -> None:
-        self.pending, self.cluster = pending, cluster
-        self.alike = [
-            store.stored(space, "fingerprint", pending["fingerprint"]) for space in job.spaces
-        ]
-        self.frames_a_shard, self.processes = float(_FIRST_FRAMES), 1
-
-    def learn(self, shard: Shard, result: ShardResult) -> None:
-        if result.seconds:
-            frames = sum(file.frames for file in shard.files)
-            for_one = min(_SECONDS_A_SHARD * frames / result.seconds, _MOST_FRAMES)
-            self.frames_a_shard, self.processes = for_one * result.processes, result.processes
-
-    def __iter__(self) -> Iterator[Shard]:
-        frames, size = (
-            np.concatenate([[0], self.pending[name].fill_null(0).cast(pl.Int64).cum_sum()])
-            for name in ("frames", "size")
-        )
-        start = 0
-        while start < self.pending.height:
-            slots = self.cluster.slots()
-            fair_share = (frames[-1] - frames[start]) / (2 * slots if slots > 1 else 1)
-            fewest = _FIRST_FRAMES * self.processes if self.processes > 1 else _FEWEST_FRAMES
-            wanted = max(1, min(self.frames_a_shard, fair_share) // fewest) * fewest
-            stop = min(
-                np.searchsorted(frames, frames[start] + int(wanted)),
-                np.searchsorted(size, size[start] + _MOST_BYTES * self.processes),
-            )
-            files = self.pending[start:stop]
-            of_shard = pl.col("fingerprint").is_in(files["fingerprint"].implode())
-            stored = [frozenset(alike.filter(of_shard)["content"]) for alike in self.alike]
-            rows = files.select(ArchiveFile._fields).iter_rows()
-            yield Shard([ArchiveFile(*row) for row in rows], files["study_key"].to_list(), stored)
-            start = int(stop)

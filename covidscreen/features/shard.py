@@ -5,13 +5,12 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cache, partial
 from threading import Semaphore
 from typing import Any, NamedTuple
 
 import cv2
 import xxhash
-from distributed import secede
 from numpy.typing import NDArray
 
 from covidscreen.archive.catalogue import Catalogue
@@ -21,7 +20,7 @@ from covidscreen.archive.sources import Archive, ArchiveFile, UnavailableError
 from covidscreen.archive.sources.known_good import KnownGood
 from covidscreen.cluster.dispatch import PARTS_OF_A_KILLED_TASK, split_evenly
 from covidscreen.cluster.feeders import count_feeders, run_in_feeders
-from covidscreen.cluster.worker import exit_if_stuck, worker_threads
+from covidscreen.cluster.worker import exit_if_stuck, make_way, worker_threads
 from covidscreen.errors import ImageError
 from covidscreen.features.backbone import Backbone, Mode, Space, lung_finder
 from covidscreen.features.engines import Runner
@@ -84,8 +83,8 @@ class ShardJob:
         backbones = [space.backbone for space in self.spaces if space.backbone]
         loaded = use_engines(self.workspace, backbones, self.mode, self.probes)
         if not (feeders := count_feeders()):
-            # The next shard's first reads overlap this one's last batch and its writes.
-            return self._extract(shard, loaded, after_reading=secede)
+            # The next task waits for the archive while this one has the networks.
+            return self._extract(shard, loaded, on_turn=make_way)
         with loaded as engines:
             remote, answer = lend(engines)
         extract = partial(replace(self, probes=None)._extract, loaded=nullcontext(remote))
@@ -101,17 +100,19 @@ class ShardJob:
         self,
         shard: Shard,
         loaded: AbstractContextManager[Mapping[Backbone, Runner]],
-        after_reading: Callable[[], object] | None = None,
+        on_turn: Callable[[], object] | None = None,
     ) -> ShardResult:
         silence_readers()
         limit_decoder_threads()
-        decoders = Semaphore(worker_threads())
+        decoders = _decoders(worker_threads())
         waiting = min(self.archive.parallel_requests - 1, _READS_FOR_A_DECODER * worker_threads())
         readers = ThreadPoolExecutor(worker_threads() + waiting)
         outcomes: list[Outcome] = []
         try:
             decoding = readers.map(partial(self._decode, decoders), shard.files, shard.studies)
             with loaded as engines:
+                if on_turn:
+                    on_turn()
                 started = time.monotonic()
                 lanes = open_lanes(self.spaces, shard.stored, engines)
                 feed(
@@ -120,8 +121,6 @@ class ShardJob:
                     engines[lung_finder()],
                     skip_unused=self.skip_unused,
                 )
-                if after_reading:
-                    after_reading()
                 values = [lane.finish() for lane in lanes]
         finally:
             readers.shutdown(cancel_futures=True)
@@ -185,6 +184,12 @@ class ShardJob:
 def content_key(data: bytes, revision: int) -> str:
     """The key of a file's features: its hash, and the last display fix that changed its picture."""
     return xxhash.xxh3_128_hexdigest(data) + (f"-{revision}" if revision else "")
+
+
+@cache
+def _decoders(threads: int) -> Semaphore:
+    """Tasks that overlap share these places, as a decoder's memory grows with its file."""
+    return Semaphore(threads)
 
 
 def _decoded(outcomes: Iterator[Outcome], record: list[Outcome]) -> Iterator[DecodedFile]:

@@ -20,7 +20,13 @@ from covidscreen.jobs.counts import counted_result, unless_folders_unread
 from covidscreen.jobs.publishing import publish
 from covidscreen.jobs.result import JobResult
 from covidscreen.jobs.run import Run, job
-from covidscreen.jobs.stages import describe_files, extract_features, list_files, select_files
+from covidscreen.jobs.stages import (
+    describe_files,
+    extract_features,
+    list_files,
+    read_new_studies,
+    select_files,
+)
 from covidscreen.learning.plan import Plan
 from covidscreen.learning.recipes import load_recipe
 from covidscreen.options import ExtractOptions
@@ -61,8 +67,10 @@ def extract_recipe(options: ExtractOptions, run: Run, *, frozen: bool) -> Extrac
     if frozen and recipe.is_fine_tuned:
         raise RecipeError(f"{recipe.name} is fine-tuned, so it has no features without labels.")
     spaces = Plan.of(recipe, run.workspace.storage, options.weights).spaces(run.mode)
-    files = describe_files(run, list_files(run, options.modality), briefly=True)
-    files = select_files(run, files, options.modality)
+    files = list_files(run, options.modality)
+    computed = read_new_studies(run, files, options.modality, spaces)
+    files = describe_files(run, files, briefly=True)
+    files = select_files(run, files, options.modality, computed=computed)
     files = SCANNED.extended("extracted files", {"view": pl.Categorical()}).of(files)
     run = replace(run, verify=run.verify or options.verify)
     usable = partial(check_lungs, store=run.store, mode=run.mode, modality=options.modality)

@@ -1,6 +1,7 @@
 """Score an archive's studies with a saved model, and report a worklist."""
 
 from collections import Counter
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -27,7 +28,13 @@ from covidscreen.jobs.issuing import in_turn
 from covidscreen.jobs.result import JobResult
 from covidscreen.jobs.run import Run, job
 from covidscreen.jobs.scan_report import publish_scan, update_worklist
-from covidscreen.jobs.stages import describe_files, extract_features, list_files, select_files
+from covidscreen.jobs.stages import (
+    describe_files,
+    extract_features,
+    list_files,
+    read_new_studies,
+    select_files,
+)
 from covidscreen.models import Manifest, find_model
 from covidscreen.models.parts import read_probes
 from covidscreen.monitoring.suspension import why_suspended
@@ -66,8 +73,12 @@ def _scan(options: ScreenOptions, run: Run) -> JobResult:
 
     files = list_files(run, modality, options.since, options.until)
     unmatched = unmatched_prefixes(options, run, files)
+    spaces, probes, computed = model.spaces(run.mode), read_probes(storage, model), None
+    if not options.dry_run:
+        run.cluster.meanwhile(partial(estimator_of, storage, model.estimator))
+        computed = read_new_studies(run, files, modality, spaces, probes, _period(options))
     files, notes = _in_period(options, describe_files(run, files, briefly=True), run.observer)
-    files = SCANNED.of(select_files(run, files, modality))
+    files = SCANNED.of(select_files(run, files, modality, computed=computed))
     everything, receipts = count_files(files), None
     if options.new_only:
         receipts = Receipts.read(storage, options.scan, model, archive_id(run.archive))
@@ -75,13 +86,11 @@ def _scan(options: ScreenOptions, run: Run) -> JobResult:
     if options.dry_run:
         return _preview(files, notes)
 
-    run.cluster.meanwhile(partial(estimator_of, storage, model.estimator))
     counts = Counter(everything)
     counts.subtract(count_files(files))
     usable = partial(check_lungs, store=run.store, mode=run.mode, modality=modality)
-    files = extract_features(
-        run, files, model.spaces(run.mode), read_probes(storage, model), usable=usable
-    ).drop(_UNUSED_AFTER_EXTRACTION)
+    files = extract_features(run, files, spaces, probes, usable=usable)
+    files = files.drop(_UNUSED_AFTER_EXTRACTION)
     if not options.send_to:
         files = files.drop("instance_key")
     is_fresh = pl.repeat(True, files.height, eager=True)
@@ -168,14 +177,21 @@ def _check_model(options: ScreenOptions, run: Run, model: Manifest) -> str | Non
     return undecided
 
 
+def _period(options: ScreenOptions) -> Callable[[pl.DataFrame], pl.DataFrame] | None:
+    """A function that keeps the studies of the scan's dates, if it names any."""
+    if not (options.since or options.until):
+        return None
+    undated = options.undated == "include"
+    return partial(within_dates, since=options.since, until=options.until, undated=undated)
+
+
 def _in_period(
     options: ScreenOptions, files: pl.DataFrame, observer: Observer
 ) -> tuple[pl.DataFrame, dict[str, int]]:
-    if not (options.since or options.until):
+    if (period := _period(options)) is None:
         return files, {}
     undated = files.select((ELIGIBLE & pl.col("study_date").is_null()).sum()).item()
-    include = options.undated == "include"
-    inside = within_dates(files, options.since, options.until, undated=include)
+    include, inside = options.undated == "include", period(files)
     outside = files.height - inside.height
     observer.say(f"{outside:,} files are left out by date.")
     if undated:

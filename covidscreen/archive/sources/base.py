@@ -72,6 +72,8 @@ class Archive(ABC):
 
     url: str
     parallel_requests: int
+    # Whether each folder is one study, and each file's version is its fingerprint.
+    lists_studies = False
 
     @abstractmethod
     def check(self, prefix: str = "") -> None:

@@ -51,6 +51,7 @@ class DicomWebArchive(Archive):
     outage: float
     undated: bool = True
     afresh: bool = False
+    lists_studies = True
 
     def __post_init__(self) -> None:
         self.url = str(self.address)
