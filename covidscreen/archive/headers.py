@@ -1,8 +1,9 @@
 """Read the headers of new and changed files into the catalogue, on the workers."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import groupby, starmap
 from typing import Any
 
 import polars as pl
@@ -40,7 +41,7 @@ class HeaderJob:
     def catalogue(self, files: Sequence[ArchiveFile]) -> tuple[pl.DataFrame, dict[int, str]]:
         """The rows of HEADERS that it adds for these files, and why any entry is unavailable."""
         if feeders := count_feeders():
-            parts = split_evenly(files, feeders)
+            parts = _batches(self.archive, files, len(files) / feeders)
             read = run_in_feeders([partial(self._read, part) for part in parts])
         else:
             read = [self._read(files)]
@@ -97,7 +98,7 @@ def _read_headers(
     pending: pl.DataFrame, job: HeaderJob, cluster: Cluster, observer: Observer
 ) -> dict[int, str]:
     size = min(_MOST_A_TASK, max(_FEWEST_A_TASK, pending.height // (4 * cluster.slots())))
-    tasks = ([ArchiveFile(*row) for row in part.rows()] for part in pending.iter_slices(size))
+    tasks = _batches(job.archive, starmap(ArchiveFile, pending.iter_rows()), size)
     isolation: Isolation[list[ArchiveFile], dict[int, str]] = Isolation(
         split_evenly,
         partial(_read_known_good, job),
@@ -110,6 +111,20 @@ def _read_headers(
         done += len(files)
         observer.progress("Reading headers", done, pending.height)
     return failures
+
+
+def _batches(
+    archive: Archive, files: Iterable[ArchiveFile], size: float
+) -> Iterator[list[ArchiveFile]]:
+    """Batches of about this size. None splits a PACS's series, whose headers come all at once."""
+    batch: list[ArchiveFile] = []
+    for _, together in groupby(files, archive.header_source):
+        batch += together
+        if len(batch) >= size:
+            yield batch
+            batch = []
+    if batch:
+        yield batch
 
 
 def _read_known_good(job: HeaderJob) -> None:

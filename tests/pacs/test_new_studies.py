@@ -10,7 +10,7 @@ import pytest
 from covidscreen.phantoms import write_ct_studies, write_radiographs
 from tests.support.bad_decoder import CRASH
 from tests.support.jobs import SMALL, Jobs, Listener, edit, table
-from tests.support.pacs_studies import through
+from tests.support.pacs_studies import slices, through
 from tests.support.proxy import reply, s3_proxy
 from tests.support.servers import dask_scheduler, dask_worker
 
@@ -96,6 +96,19 @@ def test_an_instance_that_crashes_its_decoder_fails_alone(jobs, pacs, tmp_path, 
     assert path.endswith(*uids([bad]))
     assert "crashes its decoder" in reason
     assert result.summary["counts"]["computed"] == 5
+
+
+def test_the_headers_of_a_long_series_are_asked_for_once(pacs, tmp_path, monkeypatch):
+    pacs.add(*slices("long", range(100)))
+    monkeypatch.setenv("COVIDSCREEN_FEEDERS", "2")
+    with s3_proxy(pacs.endpoint) as proxy:
+        local = Jobs(str(tmp_path), "cpu")
+        options = {"dry_run": True, "labels": tmp_path / "labels.csv", "workers": 1}
+        options["labels"].write_text(
+            f"StudyInstanceUID,label\n{slices('long', [0])[0].StudyInstanceUID},covid"
+        )
+        local("evaluate", through(proxy), **options)
+    assert sum("/metadata" in head for head in proxy.requests) == 1
 
 
 def test_local_workers_that_split_the_limit_stay_within_it(pacs, tmp_path):

@@ -87,6 +87,10 @@ class Archive(ABC):
     def describe(self, files: Sequence[ArchiveFile]) -> list[Described | UnavailableError]:
         """The header facts of each file, read without its pixels."""
 
+    def header_source(self, file: ArchiveFile) -> str:
+        """What is fetched for the file's header. Files that share it belong in one call."""
+        return file.path
+
     @abstractmethod
     def read(self, file: ArchiveFile) -> bytes:
         """The file's bytes. Raises UnavailableError unless it is the file that was described."""

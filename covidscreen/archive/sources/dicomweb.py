@@ -108,6 +108,9 @@ class DicomWebArchive(Archive):
         by_file = {file: one for own, all in found for file, one in zip(own, all, strict=True)}
         return [by_file[file] for file in files]
 
+    def header_source(self, file: ArchiveFile) -> str:
+        return file.path.partition("+")[0]
+
     def attributes(self, files: Sequence[ArchiveFile]) -> list[Dataset]:
         datasets = {}
         for own in _by_series(files):
