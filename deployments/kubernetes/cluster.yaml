@@ -102,6 +102,12 @@ spec:
           env:
             # GKE mounts the driver's libraries here. Without them the worker sees no GPU.
             - {name: LD_LIBRARY_PATH, value: /usr/local/nvidia/lib64}
+            # Without these, each image's memory goes back to the kernel, to be faulted in again.
+            - {name: MALLOC_TRIM_THRESHOLD_, value: "268435456"}
+            - {name: MALLOC_MMAP_THRESHOLD_, value: "33554432"}
+            - {name: MALLOC_ARENA_MAX, value: "1"}
+            # Tables are small on a worker, and its cores are busy with images.
+            - {name: POLARS_MAX_THREADS, value: "1"}
             # The cores that decode images for this GPU.
             - name: COVIDSCREEN_THREADS
               valueFrom:

@@ -38,6 +38,10 @@ else
     # On a node that has a GPU, they would all take GPU 0.
     workers=(env CUDA_VISIBLE_DEVICES= dask worker --nworkers "$SLURM_CPUS_PER_TASK")
 fi
+# Without these, each image's memory goes back to the kernel, to be faulted in again.
+tuning=(MALLOC_TRIM_THRESHOLD_=268435456 MALLOC_MMAP_THRESHOLD_=33554432 MALLOC_ARENA_MAX=1)
+# Tables are small on a worker, and its cores are busy with images.
+tuning+=(POLARS_MAX_THREADS=1)
 
 port=$((20000 + SLURM_JOB_ID % 10000))
 address="tls://$(hostname):$port"
@@ -45,7 +49,7 @@ no_dashboard=(--no-dashboard --dashboard-address 127.0.0.1:0)
 
 dask scheduler --host "$address" "${no_dashboard[@]}" &
 scheduler=$!
-srun --cpus-per-task="$SLURM_CPUS_PER_TASK" "${workers[@]}" "$address" \
+srun --cpus-per-task="$SLURM_CPUS_PER_TASK" env "${tuning[@]}" "${workers[@]}" "$address" \
     --nthreads 1 --memory-limit 0 --preload covidscreen.cluster.preload "${no_dashboard[@]}" &
 step=$!
 # Without cgroups, Slurm loses sight of a process that outlives this script. The workers go first,

@@ -6,6 +6,7 @@ import sys
 import pytest
 import yaml
 
+from covidscreen.environment import WORKER_ENVIRONMENT
 from covidscreen.options import ScreenOptions
 from covidscreen.phantoms import write_radiographs
 from covidscreen_flows import JOBS, cli
@@ -40,3 +41,20 @@ def test_prefect_yaml_runs_in_a_process_pool(model, workspace, tmp_path):
         options = {"workspace": str(workspace), "archive": str(tmp_path / "images"), "workers": 1}
         run_id = service.start_run("screen", "nightly", model=model, **options)
         assert service.final_state(run_id)["type"] == "COMPLETED"
+
+
+def test_workers_that_users_start_get_the_settings_of_our_own():
+    resources = yaml.safe_load_all((DEPLOYMENTS / "kubernetes" / "cluster.yaml").read_text())
+    pods = [found["spec"]["template"] for found in resources if found["kind"] == "Deployment"]
+    (worker,) = [
+        container
+        for pod in pods
+        for container in pod["spec"]["containers"]
+        if container["name"] == "worker"
+    ]
+    script = (DEPLOYMENTS / "slurm" / "backfill.sbatch").read_text()
+    manual = (DEPLOYMENTS.parent / "docs" / "deployment.md").read_text()
+    for name, value in WORKER_ENVIRONMENT.items():
+        assert {"name": name, "value": value} in worker["env"]
+        assert f"{name}={value}" in script
+        assert f"{name}={value}" in manual
