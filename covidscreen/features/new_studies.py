@@ -6,6 +6,7 @@ word: they choose the images again, fetch what is missing, and deal with every f
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import polars as pl
 
@@ -17,6 +18,7 @@ from covidscreen.archive.status import ELIGIBLE
 from covidscreen.archive.studies import FOLDER, assign_studies
 from covidscreen.archive.tables import LISTED
 from covidscreen.cluster.dispatch import Cluster
+from covidscreen.cluster.feeders import count_feeders, run_in_feeders
 from covidscreen.features.cutting import Cutter, in_order, shard_of
 from covidscreen.features.extraction import compact_after
 from covidscreen.features.shard import Shard, ShardJob, ShardResult
@@ -39,17 +41,22 @@ class StudyJob:
 
     def __call__(self, shard: Shard) -> ShardResult:
         rows, _ = self.headers.catalogue(shard.files)
-        files = with_header_rows(_listed(shard.files), rows)
+        choose = partial(self._choose, shard.files, rows)
+        # The process that owns a GPU has no time to spare for tables.
+        (chosen,) = run_in_feeders([choose]) if count_feeders() else [choose()]
+        if chosen.is_empty():
+            return ShardResult([], {}, 0)
+        return self.shards(shard_of(chosen, shard.stored))
+
+    def _choose(self, listed: Sequence[ArchiveFile], rows: pl.DataFrame) -> pl.DataFrame:
+        files = with_header_rows(_listed(listed), rows)
         # With a header missing, the wrong series could be chosen.
         files = assign_studies(files.filter(pl.col("known").all().over(FOLDER)))
         files = self.in_period(files) if self.in_period else files
         # The shard was sized before anyone knew of volumes, so these wait for their own.
-        chosen = in_order(
+        return in_order(
             select(files, self.modality, self.accept), ELIGIBLE & (pl.col("frames") == 1)
         )
-        if chosen.is_empty():
-            return ShardResult([], {}, 0)
-        return self.shards(shard_of(chosen, shard.stored))
 
 
 def new_studies(files: pl.DataFrame, catalogue: Catalogue) -> pl.DataFrame:
