@@ -27,7 +27,7 @@ class Proxy:
             server_in, server_out = await asyncio.open_connection(
                 "127.0.0.1", self.port, limit=2**20
             )
-        except OSError:
+        except (OSError, asyncio.CancelledError):
             client_out.transport.abort()
             return
         cut = asyncio.Event()
