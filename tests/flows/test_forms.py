@@ -111,7 +111,9 @@ def submit(page, service, **fields):
         # The first box called Name is the run's own.
         page.get_by_role("textbox", name=re.compile(rf"^{name}( \(.*\))?$")).last.fill(text)
     page.get_by_role("button", name="Submit").click()
-    page.get_by_role("link", name="View run").click()
+    # The link is in a passing notice, which on a busy machine goes before it has stopped moving.
+    page.get_by_role("link", name="View run").dispatch_event("click")
+    archive.wait_for(state="detached")
 
 
 def follow(page, address):
