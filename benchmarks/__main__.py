@@ -47,10 +47,17 @@ def main() -> None:
 
 
 def _untrained_weights(folder: Path) -> Path:
+    from torch import nn
+
     from covidscreen.features import networks
 
     for name in PAIR.split(","):
-        (folder / f"{name}.safetensors").write_bytes(networks.serialise(networks.untrained(name)))
+        network = networks.untrained(name)
+        # Inception's own random weights overflow float16, so it would be timed in float32.
+        for layer in network.modules():
+            if name.startswith("inception") and isinstance(layer, nn.Conv2d):
+                nn.init.kaiming_normal_(layer.weight, nonlinearity="conv2d")
+        (folder / f"{name}.safetensors").write_bytes(networks.serialise(network))
     return folder
 
 
